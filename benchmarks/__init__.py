@@ -1,0 +1,1 @@
+"""Benchmarks of ppl against other samplers on reference posteriors: `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""One `<library>_adapter` each, with `declare(target, **options) -> Sampler`; no target: the tiny model."""

@@ -1,0 +1,48 @@
+"""NumPyro's NUTS with all chains in one compiled call, since its `MCMC` class recompiles for each chain."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+from jax.flatten_util import ravel_pytree
+from numpyro.infer.hmc import hmc
+from numpyro.infer.util import initialize_model
+
+from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
+from . import numpyro_models
+from .inputs import peer_model
+
+WARMUP = 1000
+
+numpyro.enable_x64()
+numpyro.enable_validation(False)
+
+
+def declare(target: Target | None, dense_mass: bool = False) -> Sampler:
+    declare_model, data = peer_model(numpyro_models, target)
+
+    def chain(key: Any) -> Any:
+        start_key, chain_key = jax.random.split(key)
+        model = initialize_model(start_key, partial(declare_model, data), validate_grad=False)
+        prototype, unravel = ravel_pytree(model.param_info.z)
+        initialise, transition = hmc(lambda z: model.potential_fn(unravel(z)), algo="NUTS")
+
+        def step(state: Any, _: None) -> tuple[Any, Any]:
+            state = transition(state)
+            return state, state.z
+
+        # NumPyro's default start, without the retry loop that adds a second of compiling.
+        start = jax.random.uniform(start_key, prototype.shape, minval=-2, maxval=2)
+        state = initialise(start, WARMUP, dense_mass=dense_mass, trajectory_length=None, rng_key=chain_key)
+        _, positions = jax.lax.scan(step, state, length=WARMUP + DRAWS)
+        return jax.vmap(lambda z: model.postprocess_fn(unravel(z)))(positions[WARMUP:])
+
+    chains = jax.jit(lambda seed: jax.lax.map(chain, jax.random.split(jax.random.key(seed), CHAINS)))
+
+    def sample(seed: int) -> Draws:
+        draws = chains(seed)
+        return {name: np.asarray(draws[name]) for name in (target.variables if target else draws)}
+
+    return Sampler(sample)

@@ -1,0 +1,43 @@
+"""PyMC models compiled with Numba and sampled by nutpie."""
+
+from typing import Any
+
+import numpy as np
+import nutpie
+import pyarrow
+import pymc as pm
+from numpy.typing import NDArray
+
+from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
+from . import pymc_models
+from .inputs import peer_model
+
+
+def declare(target: Target | None, adaptation: str = "diag") -> Sampler:
+    declare_model, data = peer_model(pymc_models, target)
+    with pm.Model() as model:
+        declare_model(data)
+    compiled = nutpie.compile_pymc_model(model, freeze_model=True)
+
+    def sample(seed: int) -> Draws:
+        trace = nutpie.sample(
+            compiled,
+            draws=DRAWS,
+            chains=CHAINS,
+            cores=1,
+            seed=seed,
+            adaptation=adaptation,
+            return_raw_trace=True,  # Labelling the draws can take a third of a small fit.
+            progress_bar=False,
+        )
+        chains = [pyarrow.record_batch(chain)[-DRAWS:] for chain in trace.get_arrow_trace()[0]]
+        variables = target.variables if target else ("slope",)
+        return {name: np.stack([_to_numpy(chain[name]) for chain in chains]) for name in variables}
+
+    return Sampler(sample)
+
+
+def _to_numpy(column: Any) -> NDArray[np.float64]:
+    """An Arrow column of scalars or lists as a (draw, element) array."""
+    values = column.flatten() if pyarrow.types.is_nested(column.type) else column
+    return np.asarray(values).reshape(DRAWS, -1)

@@ -1,0 +1,75 @@
+"""What the harness and its workers agree on: the size of a fit and the messages they exchange."""
+
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+CHAINS = 4
+DRAWS = 1000
+
+Draws = dict[str, NDArray[Any]]
+"""A (chain, draw, ...) array for each variable."""
+
+
+class BenchmarkError(Exception):
+    """A failure whose message is all the reader needs."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model to fit, and the variables whose draws are wanted."""
+
+    form: str
+    data: str
+    variables: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A worker's task. Without a target it measures its first fit of the tiny model."""
+
+    adapter: str
+    options: dict[str, Any]
+    packages: tuple[str, ...]
+    target: Target | None = None
+    seeds: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A declared model. `sample(seed)` compiles on its first call at the latest."""
+
+    sample: Callable[[int], Draws]
+    compile_seconds: Callable[[], float | None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One repeat fit of a compiled model."""
+
+    seed: int
+    seconds: float
+    draws: Draws
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A worker's answer."""
+
+    first_fit_seconds: float
+    compile_seconds: float | None
+    peak_megabytes: float
+    versions: dict[str, str]
+    runs: list[Run]
+
+
+def send(path: Path, message: Job | Measurement) -> None:
+    path.write_bytes(pickle.dumps(message))
+
+
+def receive(path: Path) -> Any:
+    return pickle.loads(path.read_bytes())

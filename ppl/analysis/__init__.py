@@ -1,0 +1,1 @@
+"""From a declared model to programs of plates."""

@@ -1,0 +1,145 @@
+"""Cut a graph into plates, fusing elementwise work wherever no element would be computed twice."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ppl.ir import algebra
+from ppl.ir.graph import Node, Shape, walk
+from ppl.ir.interpret import evaluate
+from ppl.ir.plates import Access, Assignment, Buffer, Mode, Plate, Program, Store, dense_strides
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where named arrays lie in one flat vector."""
+
+    starts: Mapping[str, int]
+    shapes: Mapping[str, Shape]
+    size: int
+
+    @staticmethod
+    def of(arrays: Mapping[str, Node]) -> "Layout":
+        starts, size = {}, 0
+        for name, node in arrays.items():
+            starts[name] = size
+            size += node.size
+        return Layout(starts, {name: node.shape for name, node in arrays.items()}, size)
+
+    def part(self, name: str) -> slice:
+        return slice(self.starts[name], self.starts[name] + math.prod(self.shapes[name]))
+
+
+@dataclass(eq=False)
+class _Site:
+    """A plate under construction, and the nodes that already have a value in it."""
+
+    plate: Plate
+    values: dict[Node, int] = field(default_factory=dict)
+
+
+class _Lowering:
+    def __init__(self, inputs: Layout) -> None:
+        self.inputs = inputs
+        self.input = Buffer("input", inputs.size)
+        self.sites: dict[Hashable, _Site] = {}
+        self.readers: dict[Node, set[_Site | None]] = defaultdict(set)
+        self.home: dict[Node, _Site] = {}
+        self.buffers: dict[Node, Buffer] = {}
+        self.plates: list[Plate] = []
+
+    def site(self, key: Hashable, root: Node) -> _Site:
+        """The plate `key`, which needs every element of `root`."""
+        if key not in self.sites:
+            self.sites[key] = _Site(Plate(root.shape))
+        self.readers[root].add(self.sites[key])
+        return self.sites[key]
+
+    def place(self, node: Node) -> None:
+        """Decide where `node` is computed. Its readers are placed already."""
+        if node.op == "take":
+            self.readers[node.args[0]].add(None)
+        elif node.elementwise:
+            first, *others = self.readers[node]
+            if others or first is None or first.plate.shape != node.shape:
+                first = self.site(node, node)
+                self.buffers[node] = Buffer("work", node.size)
+            self.home[node] = first
+            for arg in node.args:
+                self.readers[arg].add(first)
+        elif node.op != "input":
+            self.buffers[node] = Buffer("work", node.size)
+            for position, arg in enumerate(node.args):
+                self.site((node, position), arg)
+
+    def value(self, site: _Site, node: Node) -> int:
+        if node not in site.values:
+            site.values[node] = site.plate.append(
+                evaluate(node) if node.known else self.load(node).widened(len(site.plate.shape))
+            )
+        return site.values[node]
+
+    def load(self, node: Node) -> Access:
+        source = node.args[0] if node.op == "take" else node
+        if source.op == "input":
+            buffer, start = self.input, self.inputs.starts[source.detail]
+        else:
+            buffer, start = self.buffers[source], 0
+        if node.op == "take":
+            return Access.at(buffer, node.detail, start)
+        return Access.whole(buffer, node.shape, start)
+
+    def finish(self, site: _Site, root: Node, access: Access, mode: Mode) -> None:
+        site.plate.stores.append(Store(access, self.value(site, root), mode))
+        self.plates.append(site.plate)
+
+    def compute(self, node: Node) -> None:
+        if node.elementwise:
+            site = self.home[node]
+            operands = {s: self.value(site, a) for s, a in zip(algebra.SYMBOLS, node.args, strict=False)}
+            site.values[node] = site.plate.append(Assignment(algebra.FORMULAS[node.op], operands, node.op))
+            if node in self.buffers:
+                self.finish(site, node, Access.whole(self.buffers[node], node.shape), "set")
+        elif node.op in ("sum", "max"):
+            source = node.args[0]
+            kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(source.shape))
+            mode: Mode = "add" if node.op == "sum" else "max"
+            self.finish(self.sites[node, 0], source, Access.whole(self.buffers[node], kept), mode)
+        elif node.op in ("concatenate", "cumsum"):
+            access, axis = Access.whole(self.buffers[node], node.shape), node.detail
+            for position, part in enumerate(node.args):
+                self.finish(self.sites[node, position], part, access, "set")
+                access = replace(access, start=access.start + part.shape[axis] * access.strides[axis])
+            if node.op == "cumsum":
+                self.plates.append(_running_sum(self.buffers[node], node.shape, axis))
+
+
+def _running_sum(buffer: Buffer, shape: Shape, axis: int) -> Plate:
+    plate = Plate(tuple(max(n - (k == axis), 0) for k, n in enumerate(shape)), sequential=1)
+    previous = plate.append(Access.whole(buffer, shape))
+    plate.stores.append(Store(Access.whole(buffer, shape, dense_strides(shape)[axis]), previous, "add"))
+    return plate
+
+
+def lower(inputs: Layout, terms: Sequence[Node] = (), outputs: Sequence[Node] = ()) -> Program:
+    """A program that writes `outputs` end to end and returns the sum of every element of `terms`."""
+    lowering = _Lowering(inputs)
+    output, result = Buffer("output", sum(node.size for node in outputs)), Buffer("work", 1)
+    term_sites = [lowering.site(("terms", term.shape), term) for term in terms]
+    output_sites = [lowering.site(("output", k), node) for k, node in enumerate(outputs)]
+    order = [node for node in walk([*terms, *outputs], lambda node: node.known) if not node.known]
+    for node in reversed(order):
+        lowering.place(node)
+    for node in order:
+        lowering.compute(node)
+
+    start = 0
+    for site, node in zip(output_sites, outputs, strict=True):
+        lowering.finish(site, node, Access.whole(output, node.shape, start), "set")
+        start += node.size
+    for site, term in zip(term_sites, terms, strict=True):
+        total = Access(result, 0, (0,) * len(term.shape))
+        site.plate.stores.append(Store(total, lowering.value(site, term), "add"))
+    lowering.plates.extend(site.plate for site in dict.fromkeys(term_sites))
+    return Program([plate for plate in lowering.plates if all(plate.shape)], lowering.input, output, result)

@@ -1,0 +1,264 @@
+"""A model as SymPy mathematics in the user's names. It is for reading: compiled code never comes from it."""
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from ppl.dsl import indexing
+from ppl.dsl.expression import Expr, as_expr
+from ppl.dsl.model import Statement
+from ppl.ir.graph import Shape, walk
+from ppl.ir.interpret import evaluate
+
+Index = tuple[Any, ...]
+# An unnamed array up to this size shows its values.
+_LARGEST_SHOWN = 12
+
+_RELATIONS: dict[str, Any] = {
+    "less": sympy.Lt,
+    "less_equal": sympy.Le,
+    "equal": sympy.Eq,
+    "not_equal": sympy.Ne,
+}
+
+
+def _normal_cdf(x: Any) -> Any:
+    return sympy.erfc(-x / sympy.sqrt(2), evaluate=False) / 2
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{
+        name: getattr(sympy, name)
+        for name in ("sqrt", "exp", "log", "floor", "sin", "cos", "tan", "tanh", "erf")
+    },
+    **dict.fromkeys(("multiply", "times"), operator.mul),
+    **dict.fromkeys(("gammaln", "log_gamma"), sympy.loggamma),
+    "add": operator.add,
+    "subtract": operator.sub,
+    "divide": operator.truediv,
+    "negative": operator.neg,
+    "power": operator.pow,
+    "square": lambda x: x**2,
+    "abs": sympy.Abs,
+    "arctan2": sympy.atan2,
+    "minimum": sympy.Min,
+    "maximum": sympy.Max,
+    "log1p": lambda x: sympy.log(1 + x),
+    "expm1": lambda x: sympy.exp(x) - 1,
+    "sigmoid": lambda x: 1 / (1 + sympy.exp(-x)),
+    "softplus": lambda x: sympy.log(1 + sympy.exp(x)),
+    "logaddexp": lambda a, b: sympy.log(sympy.exp(a) + sympy.exp(b)),
+    "normal_cdf": _normal_cdf,
+}
+
+
+def _number(x: float) -> Any:
+    exact = abs(x) < 2**53 and (2 * x).is_integer()
+    return sympy.Rational(int(2 * x), 2) if exact else sympy.Float(x)
+
+
+class Writer:
+    """Writes one element of an expression. With `inline`, derived quantities give way to their definitions."""
+
+    def __init__(self, statements: Iterable[Statement], *, inline: bool) -> None:
+        self.statements = list(statements)
+        self.inline = inline
+        roots = [
+            x for s in self.statements for x in (s.value, *(s.dist.parameters.values() if s.dist else ()))
+        ]
+        self._taken = {str(x.detail["name"]) for x in walk(roots) if "name" in x.detail}
+        self._array_names = self._unused(f"c{k}" for k in itertools.count(1))
+        self._index_names = self._unused(f"{letter}{k or ''}" for k in itertools.count() for letter in "ijkl")
+        self._indices: list[Any] = []
+        self._arrays: dict[bytes, str] = {}
+        self._depth = 0
+
+    def _unused(self, names: Iterable[str]) -> Iterator[str]:
+        return (name for name in names if name not in self._taken)
+
+    def open(self, rank: int) -> Index:
+        """Index symbols that no enclosing sum uses. `close` frees them."""
+        self._depth += rank
+        while len(self._indices) < self._depth:
+            self._indices.append(sympy.Symbol(next(self._index_names), integer=True))
+        return tuple(self._indices[self._depth - rank : self._depth])
+
+    def close(self, index: Index) -> None:
+        self._depth -= len(index)
+
+    def total(self, stops: Sequence[Any], body: Callable[[Index], Any]) -> Any:
+        index = self.open(len(stops))
+        summand = body(index)
+        self.close(index)
+        limits = [(i, 0, stop - 1) for i, stop in zip(index, stops, strict=True)]
+        return sympy.Sum(summand, *limits) if limits and summand != 0 else summand
+
+    @staticmethod
+    def named(name: str, index: Index) -> Any:
+        symbol = sympy.Symbol(name, real=True)
+        return sympy.IndexedBase(symbol, real=True)[index] if index else symbol
+
+    def element(self, x: Expr, index: Index) -> Any:
+        """`index` may be that of an array to which `x` broadcasts."""
+        index = tuple(
+            sympy.S.Zero if n == 1 else i for i, n in zip(index[len(index) - x.ndim :], x.shape, strict=True)
+        )
+        if x.op == "constant":
+            return self._constant(x, index)
+        is_data = x.op == "named" and x.args[0].op == "constant" and x.ndim > 0
+        if not x.args or is_data or (x.op == "named" and not self.inline):
+            return self.named(str(x.detail["name"]), index)
+        return getattr(self, f"_{x.op}")(
+            index, *x.args, shape=x.shape, **{k: v for k, v in x.detail.items() if k != "shape"}
+        )
+
+    def _constant(self, x: Expr, index: Index) -> Any:
+        values = evaluate(x.node)
+        if all(isinstance(i, int | sympy.Integer) for i in index):
+            return _number(float(values[tuple(map(int, index))]))
+        if x.size <= _LARGEST_SHOWN:
+            return sympy.Indexed(sympy.Array([_number(v) for v in values.ravel().tolist()], x.shape), *index)
+        if x.node.key not in self._arrays:
+            self._arrays[x.node.key] = next(self._array_names)
+        return self.named(self._arrays[x.node.key], index)
+
+    def _named(self, index: Index, x: Expr, **_: Any) -> Any:
+        return self.element(x, index)
+
+    def _holds(self, x: Expr, index: Index) -> Any:
+        if relation := _RELATIONS.get(x.detail.get("function", "")):
+            return relation(*(self.element(arg, index) for arg in x.args))
+        return sympy.Ne(self.element(x, index), 0)
+
+    def _elementwise(self, index: Index, *args: Expr, function: str, **_: Any) -> Any:
+        if function == "where":
+            holds = self._holds(args[0], index)
+            return sympy.Piecewise(
+                (self.element(args[1], index), holds), (self.element(args[2], index), True)
+            )
+        values = [self.element(arg, index) for arg in args]
+        if function in _RELATIONS:
+            return sympy.Piecewise((1, _RELATIONS[function](*values)), (0, True))
+        return _FUNCTIONS[function](*values)
+
+    def _reduce(self, index: Index, x: Expr, *, function: str, axis: Any, keepdims: bool, **_: Any) -> Any:
+        axes = sorted(range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim)
+        stops = [x.shape[k] for k in axes]
+
+        def body(summed: Index) -> Any:
+            inner, outer = iter(summed), iter(i for k, i in enumerate(index) if not (keepdims and k in axes))
+            value = self.element(x, tuple(next(inner if k in axes else outer) for k in range(x.ndim)))
+            return sympy.exp(value) if function == "logsumexp" else value
+
+        total = self.total(stops, body)
+        return (
+            sympy.log(total)
+            if function == "logsumexp"
+            else total / math.prod(stops)
+            if function == "mean"
+            else total
+        )
+
+    def _cumsum(self, index: Index, x: Expr, *, axis: int, **_: Any) -> Any:
+        at = axis % x.ndim
+        return self.total([index[at] + 1], lambda k: self.element(x, index[:at] + k + index[at + 1 :]))
+
+    def _transpose(self, index: Index, x: Expr, *, axes: Sequence[int], **_: Any) -> Any:
+        return self.element(
+            x, tuple(index[k] for k in np.argsort(np.array(axes, dtype=int) % max(x.ndim, 1)))
+        )
+
+    def _reshape(self, index: Index, x: Expr, *, shape: Shape) -> Any:
+        flat = sympy.Add(*(i * math.prod(shape[k + 1 :]) for k, i in enumerate(index)))
+        wholes = [sympy.floor(flat / math.prod(x.shape[k + 1 :])) for k in range(x.ndim)]
+        return self.element(x, tuple(sympy.Mod(i, x.shape[k]) if k else i for k, i in enumerate(wholes)))
+
+    def _join(self, index: Index, *parts: Expr, axis: int, stacked: bool, **_: Any) -> Any:
+        at, start, pieces = axis % len(index), 0, []
+        for part in parts:
+            stop = start + (1 if stacked else part.shape[at])
+            if index[at].is_number and not start <= index[at] < stop:
+                start = stop
+                continue
+            own = () if stacked else (index[at] - start,)
+            pieces.append((self.element(part, index[:at] + own + index[at + 1 :]), index[at] < stop))
+            start = stop
+        return sympy.Piecewise(*pieces[:-1], (pieces[-1][0], True))
+
+    def _matmul(self, index: Index, a: Expr, b: Expr, **_: Any) -> Any:
+        columns = index[len(index) - (b.ndim > 1) :]
+        left = index[: len(index) - len(columns)]
+        batch = left[: len(left) - (a.ndim > 1)]
+        return self.total(
+            [a.shape[-1]], lambda k: self.element(a, left + k) * self.element(b, batch + k + columns)
+        )
+
+    def _index(self, index: Index, x: Expr, *arrays: Expr, key: Sequence[Any], **_: Any) -> Any:
+        parts = indexing.expand(key, x.ndim, arrays)
+        checked, _axes, gathered = indexing.resolve(x, parts)
+        own = iter(index[: gathered.start] + index[gathered.stop :])
+        written = {id(k): part for k, part in zip(checked, parts, strict=False) if isinstance(part, Expr)}
+        source: list[Any] = []
+        for part in checked:
+            if part is None:
+                next(own)
+            elif isinstance(part, slice):
+                start, _stop, step = part.indices(x.shape[len(source)])
+                source.append(start + step * next(own))
+            elif isinstance(part, int):
+                source.append(sympy.Integer(part % x.shape[len(source)]))
+            else:
+                array = written.get(id(part))
+                as_written = (
+                    array is not None and np.array_equal(evaluate(array.node), part) and not array.boolean
+                )
+                source.append(
+                    self.element(
+                        array if array is not None and as_written else as_expr(part), index[gathered]
+                    )
+                )
+        return self.element(x, tuple(source))
+
+
+def _log_posterior(writer: Writer) -> Any:
+    def term(s: Statement) -> Any:
+        density = s.dist.formula(s.value) if s.dist else s.value
+        return writer.total(s.value.shape, lambda index: writer.element(density, index))
+
+    return sympy.Add(*(term(s) for s in writer.statements if s.dist or s.kind == "potential"))
+
+
+def log_posterior(statements: Iterable[Statement]) -> Any:
+    return _log_posterior(Writer(statements, inline=True))
+
+
+def derivative(statements: Iterable[Statement], prior: Statement) -> Any:
+    """For an array, the derivative in one element, whose indices are free symbols."""
+    writer = Writer(statements, inline=True)
+    index = writer.open(prior.value.ndim)
+    result = sympy.diff(_log_posterior(writer), writer.named(prior.name, index))
+    return result.replace(lambda x: isinstance(x, sympy.Sum), lambda x: _picked(x, index, prior.value.shape))
+
+
+def _picked(total: Any, free: Index, shape: Shape) -> Any:
+    """A sum over a whole axis against a Kronecker delta is one of its terms."""
+    summand, limits = sympy.factor_terms(total.function), []
+    for limit in total.limits:
+        deltas = {
+            sympy.KroneckerDelta(limit[0], i): i
+            for i, n in zip(free, shape, strict=True)
+            if limit[1:] == (0, n - 1)
+        }
+        delta = next((factor for factor in sympy.Mul.make_args(summand) if factor in deltas), None)
+        if delta is None:
+            limits.append(limit)
+        else:
+            summand = summand.subs(limit[0], deltas[delta])
+    if len(limits) == len(total.limits):
+        return total
+    return sympy.Sum(summand, *limits) if limits else summand

@@ -1,0 +1,74 @@
+"""Map each unknown's support onto the whole real line. The transform follows from the bounds."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ppl.dsl.expression import as_expr
+from ppl.dsl.model import Statement
+from ppl.ir.graph import Node
+from ppl.ir.ranges import value_range
+from ppl.ir.rewrite import ZERO, apply, broadcast, substitute
+
+
+@dataclass(frozen=True)
+class Transform:
+    """The free coordinates are inputs named like their unknowns.
+
+    `inverse` reads this unknown's input as a value on the declared scale, and the others as free.
+    `centre` is the prior's centre on the declared scale, given the free coordinates before it.
+    """
+
+    value: Node
+    log_jacobian: Node
+    inverse: Node
+    centre: Node | None
+
+
+def transforms(priors: Iterable[Statement]) -> dict[str, Transform]:
+    found: dict[str, Transform] = {}
+    values: dict[Node, Node] = {}
+    for prior in priors:
+        assert prior.dist is not None
+        support, free = prior.dist.support, prior.value.node
+        lower, upper, centre = (
+            _in_free(x, values) for x in (support.lower, support.upper, prior.dist.centre())
+        )
+        value, log_jacobian, inverse = _between(free, lower, upper)
+        found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre)
+        values[free] = value
+    return found
+
+
+def _in_free(x: object, values: Mapping[Node, Node]) -> Node | None:
+    return None if x is None else substitute([as_expr(x).node], values)[0]
+
+
+def _between(x: Node, lower: Node | None, upper: Node | None) -> tuple[Node, ...]:
+    """(value, log Jacobian, inverse)"""
+    for bound, absent, without in ((lower, -math.inf, (None, upper)), (upper, math.inf, (lower, None))):
+        if bound is not None and bound.known and absent in value_range(bound):
+            # Some elements have no bound on this side. Each takes its own transform.
+            open_ended = apply("equal", bound, absent)
+            if value_range(open_ended)[0]:
+                return _between(x, *without)
+            finite = apply("where", open_ended, math.copysign(1e300, absent), bound)
+            closed = _between(x, *((finite, upper) if absent < 0 else (lower, finite)))
+            return tuple(
+                apply("where", open_ended, a, b) for a, b in zip(_between(x, *without), closed, strict=True)
+            )
+    if lower is None:
+        if upper is None:
+            return x, ZERO, x
+        return apply("subtract", upper, apply("exp", x)), x, apply("log", apply("subtract", upper, x))
+    log_above = apply("log", apply("subtract", x, lower))
+    if upper is None:
+        return apply("add", lower, apply("exp", x)), x, log_above
+    width, share = apply("subtract", upper, lower), apply("sigmoid", x)
+    slope = apply("add", apply("log", share), apply("log", apply("subtract", 1.0, share)))
+    value = apply("add", lower, apply("multiply", width, share))
+    if lower.known and upper.known and value_range(apply("add", lower, upper)) == (0, 0):
+        # A wide interval about 0 would otherwise resolve values near 0 no finer than its width allows.
+        value = apply("multiply", upper, apply("tanh", apply("multiply", 0.5, x)))
+    inverse = apply("subtract", log_above, apply("log", apply("subtract", upper, x)))
+    return value, apply("add", apply("log", width), slope), inverse

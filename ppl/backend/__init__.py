@@ -1,0 +1,1 @@
+"""Plans, native code and samplers."""

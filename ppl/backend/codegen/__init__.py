@@ -1,0 +1,1 @@
+"""Plates to LLVM vector code. Nothing here knows about samplers."""

@@ -1,0 +1,90 @@
+"""Compile programs for this machine with llvmlite."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from ppl.backend import abi
+from ppl.backend.codegen.loops import emit
+from ppl.ir.graph import Array
+from ppl.ir.plates import Program
+
+_PARAMETERS = ", ".join(f"ptr noalias %{name}" for name in ("input", "output", "constants", "work"))
+_LOCK = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Function:
+    """A compiled program with its data. It may run on many threads at once, each with its own workspace."""
+
+    address: int
+    constants: Array
+    work_size: int
+    input_size: int
+    output_size: int
+    operations: int
+    engine: Any  # owns the machine code
+
+    def caller(self) -> Callable[[Array], tuple[float, Array]]:
+        """A Python function, for one thread, from an input to the result and the output."""
+        source, target, work = (
+            abi.allocate(size) for size in (self.input_size, self.output_size, self.work_size)
+        )
+        native, arrays = abi.SIGNATURE(self.address), (source, target, self.constants, work)
+        pointers = list(map(abi.address, arrays))
+
+        def call(values: Array, _alive: object = (self, arrays)) -> tuple[float, Array]:
+            source[:] = values
+            return native(*pointers), target.copy()
+
+        return call
+
+
+@cache
+def _host_features() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_host_cpu_features()
+
+
+def host_lanes() -> int:
+    """How many doubles one vector register holds."""
+    features = _host_features()
+    return 8 if features.get("avx512f") else 4 if features.get("avx2") else 2
+
+
+def compile_programs(programs: Sequence[Program], lanes: int | None = None) -> list[Function]:
+    emitted = [emit(program, lanes or host_lanes()) for program in programs]
+    declarations = dict.fromkeys(line for code in emitted for line in code.declarations)
+    functions = [
+        f"define double @f{k}({_PARAMETERS}) nounwind {{\n{c.body}\n}}" for k, c in enumerate(emitted)
+    ]
+    with _LOCK:
+        engine = _engine("\n".join([*declarations, *functions]))
+        addresses = [engine.get_function_address(f"f{k}") for k in range(len(programs))]
+    return [
+        Function(address, code.constants, code.work_size, p.input.size, p.output.size, p.operations, engine)
+        for address, code, p in zip(addresses, emitted, programs, strict=True)
+    ]
+
+
+@lru_cache(maxsize=32)
+def _engine(source: str) -> Any:
+    """The code holds no data, so a model refitted to other rows finds its machine code here."""
+    features = _host_features().flatten()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    # The builder has already shared, hoisted and vectorised, so LLVM's slow general passes have nothing to do.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine

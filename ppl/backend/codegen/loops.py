@@ -1,0 +1,209 @@
+"""A program of plates as one LLVM function."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppl.backend.codegen import scalar
+from ppl.backend.codegen.builder import Builder, Value
+from ppl.backend.codegen.memory import LARGEST_LITERAL, Memory, in_register
+from ppl.backend.codegen.schedule import schedule
+from ppl.backend.codegen.vectormath import at_least
+from ppl.ir.graph import Array
+from ppl.ir.plates import Access, Assignment, Buffer, Mode, Plate, Program, Step, Store, dense_strides
+
+_IDENTITY: dict[Mode, float] = {"set": 0.0, "add": 0.0, "max": -math.inf}
+# Two vectors at a time keep the processor busy through the long dependent chains of exp and log.
+_INTERLEAVE_FROM = 64
+
+
+@dataclass(frozen=True)
+class Emitted:
+    body: str
+    declarations: tuple[str, ...]
+    constants: Array
+    work_size: int
+
+
+def emit(program: Program, lanes: int) -> Emitted:
+    """The body of a function with the signature in `abi`."""
+    builder = Builder()
+    memory = Memory(builder, program)
+    registers: dict[Buffer, Value] = {}
+    builder.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
+    for pointer, size in (("%output", program.output.size), ("%work", memory.zeroed_size)):
+        if size:
+            length = memory.integer(size) * 8
+            builder.effect(f"call void @llvm.memset.p0.i64(ptr {pointer}, i8 0, {length}, i1 false)")
+    for plate in program.plates:
+        _Nest(memory, registers, schedule(plate, lanes), lanes).emit()
+    builder.effect(f"ret {registers.get(program.result, builder.literal(0))}")
+    return Emitted(builder.body(), tuple(builder.declarations), memory.constants(), memory.work_size)
+
+
+def _combine(mode: Mode, old: Value, new: Value) -> Value:
+    return new if mode == "set" else old + new if mode == "add" else at_least(old, new)
+
+
+@dataclass(frozen=True)
+class _Index:
+    """The position in each open loop. On the last axis that is the first of `lanes` elements.
+
+    In the last vector of a row, only `valid` lanes are inside it.
+    """
+
+    counters: tuple[Value, ...]
+    lanes: int = 1
+    valid: Value | None = None
+
+
+class _Nest:
+    """The loops of one plate."""
+
+    def __init__(self, memory: Memory, registers: dict[Buffer, Value], plate: Plate, lanes: int) -> None:
+        self.builder, self.memory, self.registers, self.plate = memory.builder, memory, registers, plate
+        self.rank = len(plate.shape)
+        self.lanes = 1 if plate.sequential or not plate.shape else self._width(lanes)
+        self.accumulators: dict[Store, Value] = {}
+
+    def _width(self, lanes: int) -> int:
+        length = self.plate.shape[-1]
+        if length >= _INTERLEAVE_FROM and all(
+            self._contiguous(a) or not a.varies(-1) for a in self.plate.accesses()
+        ):
+            return 2 * lanes
+        return min(lanes, 1 << (length - 1).bit_length())
+
+    @staticmethod
+    def _contiguous(access: Access) -> bool:
+        return access.strides[-1] == 1 and not access.gathers(-1)
+
+    def emit(self) -> None:
+        for store in self.plate.stores:
+            buffer = store.access.buffer
+            if store.mode == "max" and not in_register(buffer):
+                with self.builder.loop(self.memory.integer(buffer.size)) as counter:
+                    pointer = self.builder.element(self.memory.buffer(buffer), counter)
+                    self.builder.store(self.builder.literal(-math.inf), pointer)
+        self._loops(())
+
+    def _loops(self, counters: tuple[Value, ...]) -> None:
+        b, depth = self.builder, len(counters)
+        if depth == self.rank:
+            return self._body(_Index(counters))
+        # A store whose address no inner loop moves adds up in a register.
+        opened = [
+            store
+            for store in self.plate.stores
+            if store not in self.accumulators and not any(map(store.access.varies, range(depth, self.rank)))
+        ]
+        for store in opened:
+            self.accumulators[store] = b.variable(b.splat(b.literal(_IDENTITY[store.mode]), self.lanes))
+        if depth == self.rank - 1 and self.lanes > 1:
+            self._vector_loop(counters)
+        else:
+            length = self.memory.integer(self.plate.shape[depth])
+            with b.loop(length) as counter:
+                self._loops((*counters, length - 1 - counter if self.plate.sequential < 0 else counter))
+        for store in opened:
+            total = b.reload(self.accumulators.pop(store), lanes=self.lanes)
+            while total.lanes > 1:
+                half = total.lanes // 2
+                total = _combine(
+                    store.mode, b.shuffle(total, range(half)), b.shuffle(total, range(half, 2 * half))
+                )
+            self._write(store, total, _Index(counters))
+        return None
+
+    def _vector_loop(self, counters: tuple[Value, ...]) -> None:
+        b, lanes, length = self.builder, self.lanes, self.plate.shape[-1]
+        if length <= LARGEST_LITERAL:
+            whole, valid = (b.literal(n, "i64") for n in (length - length % lanes, length % lanes))
+        else:
+            whole = b.binary("and", self.memory.integer(length) - 1, -lanes)
+            valid = self.memory.integer(length) - whole
+        if whole.name != "0":
+            with b.loop(whole, lanes) as counter:
+                self._body(_Index((*counters, counter), lanes))
+        if valid.name != "0":
+            self._body(_Index((*counters, whole), lanes, valid))
+
+    def _body(self, index: _Index) -> None:
+        values: list[Value] = []
+        for step in self.plate.steps:
+            values.append(self._step(step, values, index))
+        for store in self.plate.stores:
+            value = self.builder.splat(values[store.source], index.lanes)
+            if store in self.accumulators:
+                self._update(self.accumulators[store], store.mode, value, index)
+            else:
+                self._write(store, value, index)
+
+    def _step(self, step: Step, values: list[Value], index: _Index) -> Value:
+        b = self.builder
+        if isinstance(step, Assignment):
+            return scalar.emit(b, step.formula, {symbol: values[k] for symbol, k in step.operands.items()})
+        if isinstance(step, np.ndarray):
+            if step.size == 1:
+                return self.memory.scalar(step.item())
+            pointer = b.element(self.memory.array(step), self._offset(dense_strides(step.shape), index))
+            return b.load(pointer, lanes=index.lanes if step.shape[-1] > 1 else 1)
+        if in_register(step.buffer):
+            return self.registers.get(step.buffer, b.literal(0))
+        if index.lanes == 1 or not step.varies(-1):
+            return b.load(self._address(step, index))
+        if self._contiguous(step):
+            return b.load(self._address(step, index), lanes=index.lanes)
+        return b.pack([b.load(self._address(step, lane)) for lane in self._each_lane(index)])
+
+    def _write(self, store: Store, value: Value, index: _Index) -> None:
+        b, access = self.builder, store.access
+        if in_register(access.buffer):
+            old = self.registers.get(access.buffer)
+            self.registers[access.buffer] = value if old is None else _combine(store.mode, old, value)
+        elif index.lanes == 1 or self._contiguous(access):
+            self._update(self._address(access, index), store.mode, value, index)
+        else:
+            value = self._masked(value, _IDENTITY[store.mode], index)
+            # Lanes past the end share the last element's address; going backwards, the real one is set last.
+            for lane, at in reversed(list(enumerate(self._each_lane(index)))):
+                self._update(self._address(access, at), store.mode, b.extract(value, lane), at)
+
+    def _update(self, pointer: Value, mode: Mode, value: Value, index: _Index) -> None:
+        old = self.builder.reload(pointer, lanes=index.lanes)
+        self.builder.store(self._masked(_combine(mode, old, value), old, index), pointer)
+
+    def _masked(self, value: Value, otherwise: Value | float, index: _Index) -> Value:
+        if index.valid is None:
+            return value
+        b = self.builder
+        numbers = Value(b, f"<{', '.join(f'i64 {lane}' for lane in range(index.lanes))}>", "i64", index.lanes)
+        return b.select(b.binary("icmp slt", numbers, index.valid, "i1"), value, otherwise)
+
+    def _each_lane(self, index: _Index) -> list[_Index]:
+        *outer, first = index.counters
+        steps: list[Value | float] = list(range(index.lanes))
+        if index.valid is not None:
+            steps = [self.builder.intrinsic("smin", index.valid - 1, step) for step in steps]
+        return [replace(index, counters=(*outer, first + step), lanes=1, valid=None) for step in steps]
+
+    def _offset(self, strides: tuple[int, ...], index: _Index, start: int = 0) -> Value:
+        offset = self.memory.integer(start)
+        for counter, stride in zip(index.counters, strides, strict=False):
+            if stride and counter.name != "0":
+                term = counter if stride == 1 else counter * self.memory.integer(stride)
+                offset = term if offset.name == "0" else offset + term
+        return offset
+
+    def _address(self, access: Access, index: _Index) -> Value:
+        b = self.builder
+        pointer = b.element(
+            self.memory.buffer(access.buffer), self._offset(access.strides, index, access.start)
+        )
+        if access.table is None:
+            return pointer
+        entry = b.element(
+            self.memory.array(access.table), self._offset(dense_strides(access.table.shape), index), "i32"
+        )
+        return b.element(pointer, b.cast("sext", b.load(entry, "i32"), "i64"))

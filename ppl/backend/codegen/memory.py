@@ -1,0 +1,82 @@
+"""Where a generated function finds its constants and its scratch space.
+
+Data, and all but small lengths and offsets, are read at run time, so the code does not depend on them.
+Arrays lie at and after the `constants` pointer; single numbers lie before it.
+"""
+
+import numpy as np
+
+from ppl.backend import abi
+from ppl.backend.codegen.builder import Builder, Value
+from ppl.ir.graph import Array
+from ppl.ir.plates import Buffer, Program
+
+# Up to here a length is written into the code, which lets short loops vanish.
+LARGEST_LITERAL = 256
+_LITERALS = frozenset({0.0, 0.5, 1.0, 2.0, -0.5, -1.0, -2.0, np.inf, -np.inf})
+
+
+def _rounded(doubles: int) -> int:
+    return -(-doubles // 8) * 8
+
+
+def in_register(buffer: Buffer) -> bool:
+    return buffer.space == "work" and buffer.size == 1
+
+
+class Memory:
+    def __init__(self, builder: Builder, program: Program) -> None:
+        self.builder = builder
+        self.numbers: dict[bytes, int] = {}
+        self.arrays: dict[tuple[object, ...], tuple[int, Array]] = {}
+        self.arrays_size = 0
+
+        stores = [store for plate in program.plates for store in plate.stores]
+        unzeroed = {store.access.buffer for store in stores if store.mode != "add"}
+        used = dict.fromkeys(access.buffer for plate in program.plates for access in plate.accesses())
+        scratch = [buffer for buffer in used if buffer.space == "work" and not in_register(buffer)]
+        self.starts: dict[Buffer, int] = {}
+        self.work_size = self.zeroed_size = 0
+        for buffer in sorted(scratch, key=lambda buffer: (buffer in unzeroed, buffer.size)):
+            self.starts[buffer] = self.work_size
+            self.work_size += _rounded(buffer.size)
+            if buffer not in unzeroed:
+                self.zeroed_size = self.work_size
+
+    def _pointer(self, name: str, offset: int = 0) -> Value:
+        return self.builder.element(Value(self.builder, f"%{name}", "ptr"), self.integer(offset))
+
+    def _number(self, value: np.generic, kind: str) -> Value:
+        slot = self.numbers.setdefault(value.tobytes(), len(self.numbers))
+        constants = Value(self.builder, "%constants", "ptr")
+        return self.builder.load(
+            self.builder.element(constants, self.builder.literal(-1 - slot, "i64")), kind
+        )
+
+    def integer(self, n: int) -> Value:
+        return (
+            self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64")
+        )
+
+    def scalar(self, x: float) -> Value:
+        return self.builder.literal(x) if x in _LITERALS else self._number(np.float64(x), "double")
+
+    def array(self, values: Array) -> Value:
+        """A pointer to `values` in row-major order. Views of the same memory are stored once."""
+        key = (abi.address(values), values.shape, values.strides, values.dtype)
+        if key not in self.arrays:
+            self.arrays[key] = (self.arrays_size, values)
+            self.arrays_size += _rounded(-(-values.nbytes // 8))
+        return self._pointer("constants", self.arrays[key][0])
+
+    def buffer(self, buffer: Buffer) -> Value:
+        return self._pointer(buffer.space, self.starts.get(buffer, 0))
+
+    def constants(self) -> Array:
+        """The block that the `constants` pointer points at. Its single numbers lie before this view."""
+        head = _rounded(len(self.numbers))
+        block = abi.allocate(head + self.arrays_size + 1)
+        block[head - len(self.numbers) : head] = np.frombuffer(b"".join(reversed(self.numbers)))
+        for start, values in self.arrays.values():
+            block[head + start :].view(values.dtype)[: values.size].reshape(values.shape)[...] = values
+        return block[head : head + self.arrays_size + 1]

@@ -1,0 +1,125 @@
+"""What the kernels need beyond plain Numba: raw pointers, calls by address, and vectors of four doubles.
+
+Explicit vectors keep short loops free of run-time checks, and fix the order of every sum.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Pointer = Any
+WIDTH = 4
+
+# Without Numba's runtime a kernel can neither allocate nor count references.
+kernel: Callable[[Callable[..., Any]], Any] = njit(  # type: ignore[call-overload]
+    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+)
+
+_DOUBLES = types.CPointer(types.float64)
+_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+
+
+class _Quad(types.Type):
+    pass
+
+
+_QUAD = _Quad("ppl.quad")
+
+
+@register_model(_Quad)
+class _QuadModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+def _primitive(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `generate(builder, *operands)` callable from a kernel."""
+
+    def define(generate: Callable[..., Any]) -> Any:
+        _register(generate, signature, generate)
+        return generate
+
+    return define
+
+
+def _register(key: Any, signature: Any, generate: Callable[..., Any]) -> None:
+    def typer(*given: Any) -> Any:
+        is_operator = key is not generate
+        return None if is_operator and given != signature.args else signature
+
+    typers = {1: lambda a: typer(a), 2: lambda a, b: typer(a, b), 3: lambda a, b, c: typer(a, b, c)}
+    type_callable(key)(lambda _: typers[len(signature.args)])
+    lower_builtin(key, *signature.args)(lambda _context, builder, _signature, args: generate(builder, *args))
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, name)(a, b, flags=("contract",))
+
+
+for _operator, _name in ((operator.add, "fadd"), (operator.iadd, "fadd"), (operator.mul, "fmul")):
+    _register(_operator, _QUAD(_QUAD, _QUAD), _arithmetic(_name))
+
+
+def _doubles(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.DoubleType().as_pointer())
+
+
+def _shift(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.gep(pointer, [offset])
+
+
+def _load(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.load(builder.bitcast(_shift(builder, pointer, offset), _VECTOR.as_pointer()), align=8)
+
+
+def _store(builder: Any, pointer: Any, offset: Any, value: Any) -> Any:
+    builder.store(value, builder.bitcast(_shift(builder, pointer, offset), _VECTOR.as_pointer()), align=8)
+    return value
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    vector = ir.Constant(_VECTOR, ir.Undefined)
+    for lane in range(WIDTH):
+        vector = builder.insert_element(vector, value, cgutils.int32_t(lane))
+    return vector
+
+
+def _total(builder: Any, vector: Any) -> Any:
+    a, b, c, d = (builder.extract_element(vector, cgutils.int32_t(lane)) for lane in range(WIDTH))
+    return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
+
+
+doubles = _primitive(_DOUBLES(types.intp))(_doubles)
+shift = _primitive(_DOUBLES(_DOUBLES, types.intp))(_shift)
+load = _primitive(_QUAD(_DOUBLES, types.intp))(_load)
+store = _primitive(_QUAD(_DOUBLES, types.intp, _QUAD))(_store)
+splat = _primitive(_QUAD(types.float64))(_splat)
+total = _primitive(types.float64(_QUAD))(_total)
+
+
+def _call(_context: Any, function: Any, source: Any, target: Any, constants: Any, work: Any) -> Any:
+    """Run generated code, which has the signature in `abi`."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        pointers = [args[1], args[2], _doubles(builder, args[3]), _doubles(builder, args[4])]
+        kind = ir.FunctionType(ir.DoubleType(), [pointer.type for pointer in pointers])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), pointers)
+
+    return types.float64(types.intp, _DOUBLES, _DOUBLES, types.intp, types.intp), generate
+
+
+call: Any = intrinsic(_call)
+
+
+@kernel
+def copy(source: Pointer, target: Pointer, length: int) -> None:
+    """`length` is a multiple of WIDTH, as in every kernel."""
+    i = 0
+    while i < length:
+        store(target, i, load(source, i))
+        i += WIDTH

@@ -1,0 +1,109 @@
+"""The No-U-Turn sampler with multinomial selection, written as a loop over leaves."""
+
+import math
+from typing import Any
+
+from ppl.backend.kernels.leapfrog import kick, leapfrog, row, set_force
+from ppl.backend.kernels.native import WIDTH, Pointer, copy, kernel, load, shift, splat, store, total
+from ppl.backend.kernels.state import BACK, CANDIDATE, FRONT, INNER, LEVELS, PARTIAL, POINT, TOTAL
+
+_DIVERGENCE = 1000.0
+# Weights are relative to the start. Only a chain still falling towards the posterior can gain this much.
+_LARGEST_LOG_WEIGHT = 600.0
+
+
+@kernel
+def _merge(
+    a_first: Pointer,
+    a_last: Pointer,
+    a_sum: Pointer,
+    b_first: Pointer,
+    b_last: Pointer,
+    b_sum: Pointer,
+    out: Pointer,
+    n: int,
+) -> bool:
+    """Add the momenta of neighbouring runs A and B. True if A + B turns, or either with the other's nearest point."""
+    whole_a = whole_b = head_a = head_b = tail_a = tail_b = splat(0.0)
+    for i in range(0, n, WIDTH):
+        a0, a1, b0, b1 = load(a_first, i), load(a_last, i), load(b_first, i), load(b_last, i)
+        head, tail = load(a_sum, i) + b0, load(b_sum, i) + a1
+        whole = store(out, i, load(a_sum, i) + load(b_sum, i))
+        whole_a += whole * a0
+        whole_b += whole * b1
+        head_a += head * a0
+        head_b += head * b0
+        tail_a += tail * a1
+        tail_b += tail * b1
+    head_turns = min(total(head_a), total(head_b)) <= 0
+    tail_turns = min(total(tail_a), total(tail_b)) <= 0
+    return (min(total(whole_a), total(whole_b)) <= 0) | head_turns | tail_turns
+
+
+@kernel
+def transition(chain: Any, rng: Any, directions: int) -> None:
+    """Move the chain's point, from the momentum in FRONT. Bit k of `directions` is the way of doubling k."""
+    n = chain.stride
+    point, candidate, back, front = (
+        row(chain, POINT),
+        row(chain, CANDIDATE),
+        row(chain, BACK),
+        row(chain, FRONT),
+    )
+    inner, momenta, partial = row(chain, INNER), row(chain, TOTAL), row(chain, PARTIAL)
+    copy(point, front, 2 * n)
+    set_force(chain, front)
+    start = chain.energy = kick(front, n, 0.0) - chain.log_density
+    copy(front, back, 4 * n)
+    copy(shift(front, 2 * n), momenta, n)
+
+    weight, accepted, steps, depth = 1.0, 0.0, 0, 0
+    turned = diverged = False
+    while depth < chain.max_depth and not turned:
+        forward = (directions >> depth) & 1
+        end, other = (front, back) if forward else (back, front)
+        step = chain.step_size if forward else -chain.step_size
+        last = first = run = shift(end, 2 * n)
+        copy(last, inner, n)
+        new_weight = candidate_density = candidate_energy = 0.0
+
+        for leaf in range(1 << depth):
+            log_density, energy = leapfrog(chain, end, step)
+            steps += 1
+            if not -math.inf < energy - start < _DIVERGENCE:
+                diverged = True
+                break
+            leaf_weight = math.exp(min(start - energy, _LARGEST_LOG_WEIGHT))
+            accepted += min(leaf_weight, 1.0)
+            new_weight += leaf_weight
+            if leaf == 0 or rng.random() * new_weight < leaf_weight:
+                copy(end, candidate, 2 * n)
+                candidate_density, candidate_energy = log_density, energy
+
+            # Each trailing 1 of the leaf's number is a finished run of that level, waiting for this one.
+            first = run = last
+            level, waiting = 0, row(chain, LEVELS)
+            while (leaf >> level) & 1 and not turned:
+                turned = _merge(
+                    waiting, shift(waiting, n), shift(waiting, 2 * n), first, last, run, partial, n
+                )
+                first, run = waiting, partial
+                level, waiting = level + 1, shift(waiting, 3 * n)
+            if turned:
+                break
+            if level < depth:
+                copy(first, waiting, n)
+                copy(last, shift(waiting, n), n)
+                copy(run, shift(waiting, 2 * n), n)
+
+        if turned or diverged:
+            break
+        depth += 1
+        if rng.random() * weight < new_weight:
+            copy(candidate, point, 2 * n)
+            chain.log_density, chain.energy = candidate_density, candidate_energy
+        weight += new_weight
+        turned = _merge(shift(other, 2 * n), inner, momenta, first, last, run, momenta, n)
+
+    chain.depth, chain.steps, chain.acceptance = depth, steps, accepted / steps
+    chain.diverged, chain.saturated = diverged, not (turned or diverged)

@@ -1,0 +1,100 @@
+"""Fit the metric to draws and their gradients by Fisher divergence.
+
+The inverse mass S solves S Cov(g) S = Cov(x) (Seyboldt, Carlson and Carpenter, arXiv 2603.18845).
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ppl.ir.graph import Array
+
+_RIDGE = 1e-9
+# Costs count operations of generated code, as `Program.operations` does.
+_STEP_COST, _STEP_COST_PER_VALUE, _PRODUCT_COST = 600, 25, 0.6
+
+
+@dataclass(frozen=True)
+class Metric:
+    """dx = scale * R dz, where R stretches each orthonormal row of `directions` and leaves the rest alone."""
+
+    scale: Array
+    directions: Array
+    stretches: Array
+
+    @staticmethod
+    def diagonal(scale: Array) -> "Metric":
+        return Metric(scale, np.empty((0, scale.size)), np.empty(0))
+
+    @property
+    def kind(self) -> str:
+        rank = len(self.stretches)
+        return "diagonal" if not rank else "dense" if 2 * rank >= self.scale.size else "low-rank"
+
+
+def step_cost(operations: int, size: int) -> float:
+    return operations + _STEP_COST + _STEP_COST_PER_VALUE * size
+
+
+def estimate(
+    positions: Array, gradients: Array, previous: Array, operations: int, allowance: float
+) -> Metric:
+    """From (chain, draw, value) arrays, spending about `allowance` operations. `previous` is the last scale."""
+    x, g = (a - a.mean(axis=1, keepdims=True) for a in (positions, gradients))
+    spread, steepness = (np.sqrt(np.einsum("cdv,cdv->v", a, a)) for a in (x, g))
+    # A constant gradient says nothing of scale, and neither does a chain that never moved.
+    scale = np.where(steepness > 0, np.sqrt(spread / steepness), spread / math.sqrt(x[..., 0].size))
+    informed = (scale > 1e-150) & (scale < 1e150)
+    scale = np.where(informed, scale, previous)
+    size = scale.size
+    span = int(min((allowance / 40) ** (1 / 3), math.sqrt(allowance / (4 * size))))
+    if size == 1 or span < min(size, 8):
+        return Metric.diagonal(scale)
+
+    x, g = (np.where(informed, a, 0).transpose(1, 0, 2).reshape(-1, size) for a in (x / scale, g * scale))
+    if size <= span and len(x) >= 6 * size:
+        directions, stretches = _stretches(x, g)
+        noise = 0.5 * math.sqrt(size / len(x))
+    else:
+        # Few draws for so many values invent directions, so each must show again in draws that did not choose it.
+        cut = 2 * len(x) // 3
+        rows = slice(0, cut, 1 if size <= span else -(-2 * cut // span))
+        directions, stretches = _stretches(x[rows], g[rows])
+        again = np.sqrt(
+            np.linalg.norm(x[cut:] @ directions.T, axis=0) / np.linalg.norm(g[cut:] @ directions.T, axis=0)
+        )
+        stretches = np.clip(np.nan_to_num(again, nan=1.0), np.minimum(stretches, 1), np.maximum(stretches, 1))
+        noise = 0.15
+    kept = _worth_keeping(stretches, noise, size, step_cost(operations, size))
+    return Metric(scale, directions[kept], stretches[kept])
+
+
+def _stretches(x: Array, g: Array) -> tuple[Array, Array]:
+    """The eigenvectors of S within the span of the rows, and the square roots of its eigenvalues.
+
+    It works on triangular factors, since the covariances would square the condition number.
+    """
+    basis = np.linalg.qr(np.concatenate([x, g]).T)[0] if 2 * len(x) < x.shape[1] else None
+    pair = np.stack([x, g]) if basis is None else np.stack([x, g]) @ basis
+    ridge = _RIDGE * max(np.abs(pair).max(), 1e-100) * np.eye(pair.shape[2])
+    root_x, root_g = np.linalg.qr(np.concatenate([pair, np.stack([ridge, ridge])], axis=1), mode="r")
+    left, singular, _ = np.linalg.svd(root_x @ root_g.T)
+    # S = F F', where F = Rx' U / sqrt(singular).
+    vectors, stretches, _ = np.linalg.svd(root_x.T @ left / np.sqrt(np.maximum(singular, ridge[0, 0] ** 2)))
+    return (vectors if basis is None else basis @ vectors).T, np.clip(stretches, 1e-7, 1e7)
+
+
+def _worth_keeping(stretches: Array, noise: float, size: int, cost: float) -> Array:
+    """The directions that make a draw cheapest, the most stretched first.
+
+    A trajectory is as long as the widest direction left, in steps of size sum(s^-4)^(-1/4).
+    """
+    logs = np.log(stretches)
+    order = np.argsort(-np.abs(logs))
+    left = np.append(np.exp(np.sign(logs) * np.maximum(np.abs(logs) - noise, 0))[order], 1.0)
+    widest = np.maximum.accumulate(left[::-1])[::-1]
+    stiffness = np.maximum(size + np.cumsum((left**-4 - 1)[::-1])[::-1], 1e-3)
+    ranks = np.arange(len(left))
+    products = np.minimum(4 * size * (-(-ranks // 4) * 4), 2 * size * size)
+    return order[: int(np.argmin(widest * stiffness**0.25 * (cost + _PRODUCT_COST * products)))]

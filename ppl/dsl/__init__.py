@@ -1,0 +1,1 @@
+"""The modelling language: expressions, distributions, tables and declarations."""

@@ -1,0 +1,108 @@
+"""What is known of an axis besides its length, and the checks when two axes meet row by row."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from ppl.errors import ModelError
+from ppl.ir.graph import Array, Node, Shape
+
+# Compiled code holds offsets in 32 bits.
+MAX_ELEMENTS = 2**31 - 1
+MAX_RANK = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """A dimension's name, its labels if it is a group, and the pandas index of the rows that it came from."""
+
+    name: str | None = None
+    labels: Array | None = None
+    index: Any = None
+
+
+PLAIN = Axis()
+Axes = tuple[Axis, ...]
+
+
+class Labelled(Protocol):
+    node: Node
+    axes: Axes
+    boolean: bool
+    levels: Axis | None
+
+
+def check_size(shape: Shape) -> None:
+    if math.prod(shape) > MAX_ELEMENTS or len(shape) > MAX_RANK:
+        raise ModelError(f"shape {shape} is past the limits of {MAX_ELEMENTS:,} elements and {MAX_RANK} axes")
+
+
+def same_labels(a: Any, b: Any) -> bool:
+    return a is b or list(a) == list(b)
+
+
+def merge(a: Axis, b: Axis) -> Axis:
+    """The axis on which `a` and `b`, of one length, are paired."""
+    if a is b or b is PLAIN:
+        return a
+    if a is PLAIN:
+        return b
+    if a.index is not None and b.index is not None and not a.index.equals(b.index):
+        raise ModelError(
+            "two Series meet row by row, but their index differs. Align them first, "
+            "or call .to_numpy() to pair them by position"
+        )
+    for group, other in ((a, b), (b, a)):
+        if group.labels is None:
+            continue
+        if other.labels is not None and same_labels(group.labels, other.labels):
+            continue
+        if other.name not in (None, group.name):
+            raise ModelError(
+                f"values for each {group.name!r} meet values for each {other.name!r}. "
+                "Index by the group first, as in effect[group]"
+            )
+        if other.index is not None and set(other.index) == set(group.labels):
+            if not same_labels(other.index, group.labels):
+                raise ModelError(
+                    f"a Series has the labels of {group.name!r} as its index, but in another order. "
+                    "Reorder it with .reindex(group.labels)"
+                )
+    return Axis(
+        a.name or b.name, b.labels if a.labels is None else a.labels, b.index if a.index is None else a.index
+    )
+
+
+def broadcast(items: Sequence[tuple[Shape, Axes]]) -> tuple[Shape, Axes]:
+    """The shape and axes of arrays that meet under NumPy's rules."""
+    arrays = [item for item in items if item[0]]
+    if len(arrays) < 2:
+        return arrays[0] if arrays else ((), ())
+    shape: list[int] = []
+    merged: list[Axis] = []
+    for k in range(-max(len(own) for own, _ in arrays), 0):
+        present = [(own[k], axes[k]) for own, axes in arrays if len(own) >= -k]
+        lengths = {length for length, _ in present} - {1} or {1}
+        if len(lengths) > 1:
+            raise ModelError(
+                f"shapes {' and '.join(str(own) for own, _ in arrays)} do not broadcast together"
+            )
+        shape.append(lengths.pop())
+        along = [axis for length, axis in present if length == shape[-1]]
+        merged.append(along[0])
+        for axis in along[1:]:
+            merged[-1] = merge(merged[-1], axis) if shape[-1] > 1 or merged[-1] is PLAIN else merged[-1]
+    check_size(tuple(shape))
+    return tuple(shape), tuple(merged)
+
+
+def positions_of(labels: Array, among: Array, what: str) -> Array:
+    """Where each of `labels` stands in `among`."""
+    places = {label: k for k, label in enumerate(among.tolist())}
+    for label in labels.tolist():
+        if label not in places:
+            raise ModelError(f"{what} has no label {label!r}. Give every label to group(levels=...)")
+    return np.array([places[label] for label in labels.tolist()], dtype=np.intp)

@@ -1,0 +1,68 @@
+"""Families on whole numbers."""
+
+from typing import Any
+
+from ppl.dsl.distributions.base import Distribution, Noise
+from ppl.dsl.distributions.real import log_gamma
+from ppl.dsl.expression import Expr, as_expr
+from ppl.dsl.math import sigmoid, xlogy
+from ppl.dsl.supports import BOUND, COUNT, NON_NEGATIVE, PROBABILITY, Support
+
+
+class _Trials(Distribution):
+    """Successes in trials whose chance is given as `p=` or as `logit=`."""
+
+    domains = {"n": COUNT, "p": PROBABILITY, "logit": BOUND}
+
+    @property
+    def trials(self) -> Expr:
+        return self.parameters.get("n", as_expr(1.0))
+
+    @property
+    def p(self) -> Expr:
+        return self["p"] if "p" in self.parameters else sigmoid(self["logit"])
+
+    @property
+    def support(self) -> Support:
+        return Support(0.0, self.trials, whole=True)
+
+    def formula(self, x: Expr) -> Expr:
+        p = self.p
+        return xlogy(x, p) + xlogy(self.trials - x, 1 - p)
+
+    def draw(self, noise: Noise) -> Expr:
+        return noise.binomial(self.trials, self.p)
+
+
+class Bernoulli(_Trials):
+    """One trial: 1 with the chance given as `p=` or `logit=`, else 0."""
+
+    def __init__(self, *, p: Any = None, logit: Any = None) -> None:
+        super().__init__(**self.one_of(p=p, logit=logit))
+
+
+class Binomial(_Trials):
+    """The number of successes in `n` trials, with the chance given as `p=` or `logit=`."""
+
+    def __init__(self, n: Any, *, p: Any = None, logit: Any = None) -> None:
+        super().__init__(n=n, **self.one_of(p=p, logit=logit))
+
+    def formula(self, x: Expr) -> Expr:
+        n = self["n"]
+        return super().formula(x) + (log_gamma(n + 1) - log_gamma(x + 1) - log_gamma(n - x + 1))
+
+
+class Poisson(Distribution):
+    """The Poisson distribution. A mean of 0 gives the count 0."""
+
+    domains = {"mean": NON_NEGATIVE}
+    support = COUNT
+
+    def __init__(self, mean: Any) -> None:
+        super().__init__(mean=mean)
+
+    def formula(self, x: Expr) -> Expr:
+        return xlogy(x, self["mean"]) - self["mean"] - log_gamma(x + 1)
+
+    def draw(self, noise: Noise) -> Expr:
+        return noise.poisson(self["mean"])

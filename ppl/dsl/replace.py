@@ -1,0 +1,90 @@
+"""A model with other data: its declarations, made again and so checked again."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from ppl.dsl.expression import Expr, replay
+from ppl.dsl.model import Declarations, Statement, statements
+from ppl.dsl.table import Group
+from ppl.errors import ModelError
+
+M = TypeVar("M", bound=Declarations)
+
+
+def with_data(model: M, data: Any) -> M:
+    """A new model. `data` maps inputs, or tables by their dim, to replacements; or it is the one table's."""
+    inputs, frames = _sort(model, data)
+    new = type(model).__new__(type(model))
+    Declarations.__init__(new)
+    for dim, table in model._tables.items():
+        new.table(frames.get(dim, table.columns), dim=dim)
+
+    def leaf(old: Expr) -> Expr:
+        if "table" in old.detail:
+            return new._tables[old.detail["table"]].reread(old)
+        return new._statements[old.detail["name"]].value
+
+    # Groups come first and in their old order, since they define the dimensions that others name.
+    groups = {
+        g.levels.name: g
+        for t in reversed(model._tables.values())
+        for g in t.used.values()
+        if isinstance(g, Group)
+    }
+    for name in model._dimensions.groups:
+        if name in groups:
+            leaf(groups[name])
+    done: dict[int, Expr] = {}
+    for old in statements(model).values():
+        if old.kind == "data":
+            new.data(old.name, inputs.get(old.name, _unowned(old.value)), dims=_dims(old))
+            continue
+        dist: Any = old.dist and old.dist.replaced(lambda x: replay(x, leaf, done))
+        if old.kind == "prior":
+            new.prior(old.name, dist, shape=old.shape, dims=_dims(old))
+        elif old.kind == "observe":
+            done[id(old.value)] = new.observe(old.name, dist, replay(old.value.args[0], leaf, done))
+        else:
+            getattr(new, old.kind)(old.name, replay(old.value.args[0], leaf, done))
+    return new
+
+
+def _unowned(value: Expr) -> Expr:
+    axes = tuple(type(axis)(index=axis.index) for axis in value.axes)
+    return Expr("constant", value.node, axes, boolean=value.boolean)
+
+
+def _dims(statement: Statement) -> Any:
+    """The statement's dims, with each group replaced by its name."""
+    dims = statement.dims
+    if dims is None or isinstance(dims, Mapping):
+        return dims
+    return [
+        dim.levels.name if isinstance(dim, Group) else dim
+        for dim in (dims if isinstance(dims, tuple | list) else [dims])
+    ]
+
+
+def _sort(model: Declarations, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The replacements for inputs, and those for tables."""
+    names, tables = statements(model, "data"), model._tables
+    if not isinstance(data, Mapping):
+        if len(tables) != 1:
+            raise ModelError(
+                f"data= is a frame, but the model has {len(tables)} tables. "
+                "Pass a dict from the names of its inputs, or the dims of its tables, to their replacements."
+            )
+        return {}, dict.fromkeys(tables, data)
+    inputs = {name: value for name, value in data.items() if name in names}
+    frames = {
+        dim: value
+        for dim, value in data.items()
+        if dim in tables and dim not in names and (isinstance(value, Mapping) or hasattr(value, "columns"))
+    }
+    rest = {name: value for name, value in data.items() if name not in inputs and name not in frames}
+    if rest and (len(tables) != 1 or frames):
+        known = ", ".join(map(repr, [*names, *tables])) or "none: declare them with m.data or m.table"
+        raise ModelError(
+            f"data= replaces {next(iter(rest))!r}, which is not an input. The model's inputs are {known}."
+        )
+    return inputs, dict.fromkeys(tables, rest) if rest else frames

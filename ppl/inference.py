@@ -1,0 +1,172 @@
+"""The public model: declarations, joined to the backend and its results.
+
+The backend is imported on first use, since Numba, SymPy and xarray together take over a second to load.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ppl.backend.plan import Plan, choose
+from ppl.backend.points import read_point
+from ppl.dsl.model import Declarations, statements
+from ppl.dsl.replace import with_data
+from ppl.errors import ConvergenceWarning, ModelError
+from ppl.ir.graph import Array
+
+if TYPE_CHECKING:
+    from ppl.backend.build import Compiler
+    from ppl.results.fit import Fit
+
+
+class Model(Declarations):
+    """A Bayesian model. Declare its priors and observations, then call `fit`."""
+
+    _compiled: Compiler | None = None
+
+    def fit(
+        self,
+        draws: int = 1000,
+        *,
+        chains: int = 4,
+        warmup: int | None = None,
+        thin: int = 1,
+        seed: int | np.random.Generator | None = None,
+        method: Any = "auto",
+        data: Any = None,
+        init: Any = None,
+        check: bool = True,
+        progress: bool | None = None,
+        cores: int | None = None,
+    ) -> Fit:
+        """Sample the posterior.
+
+        Args:
+            draws: The draws to keep from each chain.
+            chains: The number of chains.
+            warmup: The draws that each chain spends on adapting. By default, as many as it needs.
+            thin: Keep one draw in this many. The chain runs for `draws * thin`.
+            seed: The same seed gives the same draws on one kind of machine, whatever `cores` is.
+            method: "auto", "nuts", or `ppl.NUTS(...)`.
+            data: For this fit only: a dict of replacements for `data` inputs, or a frame for the table.
+            init: Starting values by name, for some or all unknowns; or a list with a dict for each chain.
+            check: Look for signs of trouble, and issue each as a `ConvergenceWarning`.
+            progress: Whether to show a bar. By default a fit that takes a while does, on a terminal or in a notebook.
+            cores: The most threads to use. By default, one for each usable core.
+        """
+        began = time.perf_counter()
+        from ppl.backend import run
+        from ppl.backend.kernels.entry import entry_points
+        from ppl.results.fit import Fit
+
+        model = self if data is None else with_data(self, data)
+        settings = run.Settings.read(
+            draws=draws,
+            chains=chains,
+            warmup=warmup,
+            thin=thin,
+            seed=seed,
+            cores=cores,
+            init=init,
+            progress=progress,
+        )
+        plan, compiler = model.plan(method), model._compiler()
+        sampler = plan.steps[-1].sampler
+        run.check_run_fits(compiler.layout.size, sampler, settings)
+        compiling = time.perf_counter()
+        target = compiler.target
+        compiled = time.perf_counter()
+        entry_points()
+        loading = compiling - began + time.perf_counter() - compiled
+
+        fit = Fit(
+            compiler.statements, compiler.layout, plan, settings.seed, run.run(target, sampler, settings)
+        )
+        sampled = time.perf_counter()
+        for complaint in fit.warnings if check else ():
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        now = time.perf_counter()
+        fit.timings = {
+            "setup": loading,
+            "compile": compiled - compiling,
+            **fit.timings,
+            "checks": now - sampled,
+            "total": now - began,
+        }
+        return fit
+
+    def plan(self, method: Any = "auto") -> Plan:
+        """Which sampler each unknown gets, and why. Print it."""
+        return choose(statements(self, "prior"), method)
+
+    def log_density(self, point: Any) -> float:
+        """Log prior plus log likelihood, with every constant and no Jacobian; -inf outside the support.
+
+        `point` maps the name of every unknown to its value, as declared.
+        """
+        return self._evaluate(point)[0]
+
+    def gradient(self, point: Any) -> dict[str, Any]:
+        """The gradient of `log_density` in each continuous unknown. It is NaN outside the support."""
+        value, gradient = self._evaluate(point)
+        gradient = gradient if value > -math.inf else np.full_like(gradient, np.nan)
+        compiler = self._compiler()
+        return {
+            name: gradient[compiler.layout.part(name)].reshape(prior.value.shape)[()]
+            for name, prior in compiler.priors.items()
+            if prior.dist is not None and not prior.dist.support.whole
+        }
+
+    def symbolic(self) -> Any:
+        """The log posterior, on its support, as a SymPy expression in the model's names."""
+        from ppl.analysis import symbolic
+
+        return symbolic.log_posterior(statements(self).values())
+
+    def symbolic_gradient(self, name: str) -> Any:
+        """SymPy's derivative of `symbolic()` in an unknown. For an array it is in the element at free indices."""
+        from ppl.analysis import symbolic
+
+        priors = statements(self, "prior")
+        if name not in priors:
+            raise ModelError(f"{name!r} is not an unknown. They are {', '.join(map(repr, priors))}.")
+        return symbolic.derivative(statements(self).values(), priors[name])
+
+    def _compiler(self) -> Compiler:
+        from ppl.backend.build import Compiler
+
+        # Declarations are only ever added, so their number tells whether the compiled code is current.
+        if self._compiled is None or len(self._compiled.statements) != len(self._statements):
+            self._compiled = Compiler(self._statements)
+        return self._compiled
+
+    def _evaluate(self, point: Any) -> tuple[float, Array]:
+        compiler = self._compiler()
+        values = read_point(compiler.priors, point, "The point")
+        if absent := [name for name in compiler.priors if name not in values]:
+            raise ModelError(f"The point has no value for {', '.join(map(repr, absent))}.")
+        flat = np.concatenate([np.empty(0), *(values[name].ravel() for name in compiler.priors)])
+        value, gradient = compiler.declared.caller()(flat)
+        return -math.inf if math.isnan(value) else value, gradient
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_compiled": None}
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {s.name}{list(s.value.shape) or ''} "
+            + (f"~ {s.dist}" if s.dist else "")
+            + f" ({s.kind})" * (s.kind != "prior")
+            for s in statements(self).values()
+        ]
+        return "\n".join(["Model", *lines]).replace("  (", " (")
+
+    def _repr_latex_(self) -> str:
+        from ppl.analysis.latex import latex
+
+        return latex(statements(self).values())

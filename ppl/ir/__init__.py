@@ -1,0 +1,1 @@
+"""Array graphs and loop nests. Nothing here knows about probability."""

@@ -1,0 +1,145 @@
+"""Plates: loop nests whose bodies are short scalar SymPy assignments, and the buffers that join them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from ppl.ir.graph import Array, Shape
+
+Mode = Literal["set", "add", "max"]
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A flat run of doubles: the caller's input or output, or scratch space. All writes precede all reads,
+    except in a sequential plate."""
+
+    space: Literal["input", "output", "work"]
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """The element `start + index . strides + table[index]` of a buffer, for each index of a plate.
+
+    `table` has one axis for each of the plate's, of length 1 where it does not vary.
+    """
+
+    buffer: Buffer
+    start: int
+    strides: tuple[int, ...]
+    table: Array | None = None
+
+    @staticmethod
+    def whole(buffer: Buffer, shape: Shape, start: int = 0) -> Access:
+        return Access(buffer, start, dense_strides(shape))
+
+    @staticmethod
+    def at(buffer: Buffer, offsets: Array, start: int = 0) -> Access:
+        """Strides along the axes where `offsets` step evenly, and a table for the rest."""
+        strides = [0] * offsets.ndim
+        for axis, length in enumerate(offsets.shape):
+            if length > 1 and offsets.size:
+                steps = np.diff(offsets, axis=axis)
+                if (steps == steps.flat[0]).all():
+                    strides[axis] = int(steps.flat[0])
+                    offsets = offsets.take([0], axis)
+        if offsets.size == 1:
+            return Access(buffer, start + int(offsets.flat[0]), tuple(strides))
+        return Access(buffer, start, tuple(strides), offsets.astype(np.int32))
+
+    def widened(self, rank: int) -> Access:
+        """The same access in a plate with more leading axes."""
+        table = None if self.table is None else widen(self.table, rank)
+        return replace(self, strides=(0,) * (rank - len(self.strides)) + self.strides, table=table)
+
+    def varies(self, axis: int) -> bool:
+        return self.strides[axis] != 0 or self.gathers(axis)
+
+    def gathers(self, axis: int) -> bool:
+        return self.table is not None and self.table.shape[axis] > 1
+
+
+def dense_strides(shape: Shape) -> tuple[int, ...]:
+    """Row-major strides, zero along axes of length 1 so that they broadcast."""
+    return tuple(math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape))
+
+
+def widen(array: Array, rank: int) -> Array:
+    return array if array.ndim == rank else array[(None,) * (rank - array.ndim)]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A SymPy formula whose symbols stand for earlier values of the plate."""
+
+    formula: Any
+    operands: dict[Any, int]
+    function: str = ""
+
+
+@dataclass(frozen=True)
+class Store:
+    """Work buffers start at zero if they are added to and at -inf if they take a maximum. Output starts at zero."""
+
+    access: Access
+    source: int
+    mode: Mode
+
+
+Step = Access | Assignment | np.ndarray
+
+
+@dataclass
+class Plate:
+    """For each index in `shape`: compute `steps` in order, each a load, a formula or a constant; then store.
+
+    A step's position is the name of its value. A `sequential` plate runs its indices in order, or in
+    reverse at -1, and may read what it stored earlier.
+    """
+
+    shape: Shape
+    steps: list[Step] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)
+    sequential: int = 0
+
+    def append(self, step: Step) -> int:
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def pruned(self) -> Plate:
+        """The plate without the steps that no store needs."""
+        needed = {store.source for store in self.stores}
+        for position, step in reversed(list(enumerate(self.steps))):
+            if position in needed and isinstance(step, Assignment):
+                needed.update(step.operands.values())
+        names = {old: new for new, old in enumerate(sorted(needed))}
+        steps = [
+            replace(step, operands={symbol: names[value] for symbol, value in step.operands.items()})
+            if isinstance(step, Assignment)
+            else step
+            for step in (self.steps[position] for position in names)
+        ]
+        return replace(self, steps=steps, stores=[replace(s, source=names[s.source]) for s in self.stores])
+
+    def accesses(self) -> list[Access]:
+        return [step for step in self.steps if isinstance(step, Access)] + [s.access for s in self.stores]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Plates run in order. The program returns the scalar work buffer `result`."""
+
+    plates: list[Plate]
+    input: Buffer
+    output: Buffer
+    result: Buffer
+
+    @property
+    def operations(self) -> int:
+        """A count of scalar operations for one call: the planner's measure of cost."""
+        return sum(math.prod(plate.shape) * (len(plate.steps) + len(plate.stores)) for plate in self.plates)

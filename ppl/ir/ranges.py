@@ -1,0 +1,75 @@
+"""Interval arithmetic: closed bounds on a node's values wherever they are not NaN."""
+
+import math
+
+import numpy as np
+
+from ppl.ir.graph import ANY_VALUE, Node, Range, walk
+from ppl.ir.interpret import evaluate
+
+_FIXED: dict[str, Range] = {
+    **dict.fromkeys(("square", "sqrt", "abs", "softplus"), (0.0, math.inf)),
+    **dict.fromkeys(("sigmoid", "normal_cdf", "less", "less_equal", "equal", "not_equal"), (0.0, 1.0)),
+    **dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1.0, 1.0)),
+    "log_normal_cdf": (-math.inf, 0.0),
+}
+
+
+def _product(a: Range, b: Range) -> Range:
+    corners = [x * y if x and y else 0.0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _hull(ranges: list[Range]) -> Range:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
+def _bounds(node: Node, args: list[Range]) -> Range:
+    low, high = args[0]
+    match node.op:
+        case "take" | "max":
+            return low, high
+        case "negative":
+            return -high, -low
+        case "add":
+            return low + args[1][0], high + args[1][1]
+        case "subtract":
+            return low - args[1][1], high - args[1][0]
+        case "multiply" | "times":
+            return _product(args[0], args[1])
+        case "divide" if args[1][0] >= 0 and args[1][1] > 0:
+            smallest, largest = args[1]
+            return _product(args[0], (1 / largest, 1 / smallest if smallest else math.inf))
+        case "exp":
+            return 0.0, 1.0 if high <= 0 else math.inf
+        case "expm1":
+            return -1.0 if low < 0 else 0.0, 0.0 if high <= 0 else math.inf
+        case "sum" | "cumsum":
+            return _product(args[0], (0.0, math.inf))
+        case "where":
+            return _hull(args[1:])
+        case "concatenate":
+            return _hull(args)
+        case "minimum":
+            return min(low, args[1][0]), min(high, args[1][1])
+        case "maximum":
+            return max(low, args[1][0]), max(high, args[1][1])
+    return _FIXED.get(node.op, ANY_VALUE)
+
+
+def value_range(root: Node) -> Range:
+    """Bounds that hold for every element of `root`, whatever its inputs are."""
+    for node in walk([root], lambda n: n.known or n.cached_range is not None):
+        if node.cached_range is not None:
+            continue
+        if node.known:
+            values = evaluate(node)
+            found = (float(np.min(values)), float(np.max(values))) if values.size else ANY_VALUE
+        else:
+            found = _bounds(node, [arg.cached_range or ANY_VALUE for arg in node.args])
+        node.cached_range = found if found[0] <= found[1] else ANY_VALUE
+    return root.cached_range or ANY_VALUE
+
+
+def non_negative(node: Node) -> bool:
+    return value_range(node)[0] >= 0

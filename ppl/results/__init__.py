@@ -1,0 +1,1 @@
+"""Labelled draws, their diagnostics and their export."""

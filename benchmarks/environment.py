@@ -19,9 +19,7 @@ def ensure_peers(python: str | None) -> None:
     print(f"creating the peers' environment in {PEERS}", file=sys.stderr)
     try:
         subprocess.run([interpreter, "-m", "venv", PEERS], stdout=sys.stderr, check=True)
-        subprocess.run(
-            [PEER_PYTHON, "-m", "pip", "install", "-r", REQUIREMENTS], stdout=sys.stderr, check=True
-        )
+        subprocess.run([PEER_PYTHON, "-m", "pip", "install", "-r", REQUIREMENTS], stdout=sys.stderr, check=True)
     except BaseException as error:
         shutil.rmtree(PEERS, ignore_errors=True)  # A partial environment would pass for a whole one.
         if isinstance(error, subprocess.CalledProcessError):

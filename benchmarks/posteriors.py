@@ -38,7 +38,5 @@ def select(names: list[str]) -> list[str]:
     groups = {name: posterior.group for name, posterior in registry().items()}
     known = dict.fromkeys([*groups.values(), *groups])
     if unknown := [name for name in names if name not in known]:
-        raise BenchmarkError(
-            f"no such group or posterior: {', '.join(unknown)}; there are {', '.join(known)}"
-        )
+        raise BenchmarkError(f"no such group or posterior: {', '.join(unknown)}; there are {', '.join(known)}")
     return [name for name, group in groups.items() if name in names or group in names]

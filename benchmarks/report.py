@@ -25,9 +25,7 @@ class Metric:
     def advantage(self, row: dict[Tool, Score]) -> float | None:
         """How many times better ppl is than the best peer."""
         ours = self.of(_ppl_score(row))
-        peers = [
-            value for tool, score in row.items() if tool.library is not PPL and (value := self.of(score))
-        ]
+        peers = [value for tool, score in row.items() if tool.library is not PPL and (value := self.of(score))]
         if not ours or not peers:
             return None
         return ours / max(peers) if self.higher_is_better else min(peers) / ours

@@ -45,9 +45,7 @@ class Runner:
         library = tool.library
         shutil.rmtree(self._cache, ignore_errors=True)
         shutil.copytree(self.scratch / library.name, self._cache)
-        target = Target(
-            form, posteriors.registry()[name].data, tuple(posteriors.reference(name)["variables"])
-        )
+        target = Target(form, posteriors.registry()[name].data, tuple(posteriors.reference(name)["variables"]))
         job = Job(library.name, tool.options, library.packages, target, tuple(seeds))
         return self._work(library, job, self.timeout)
 

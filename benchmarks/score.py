@@ -56,9 +56,7 @@ def mismatch(draws: Draws, reference: Any) -> str:
 
 def smallest_ess(draws: Draws, reference: Any) -> float:
     """The smallest bulk or tail (5%, 95%) ESS over the reference's variables."""
-    x = np.concatenate(
-        [draws[name].reshape(*draws[name].shape[:2], -1) for name in reference["variables"]], 2
-    )
+    x = np.concatenate([draws[name].reshape(*draws[name].shape[:2], -1) for name in reference["variables"]], 2)
     bulk = array_stats.ess(x, chain_axis=0, draw_axis=1, method="bulk")
     tail = array_stats.ess(x, chain_axis=0, draw_axis=1, method="tail", prob=(0.05, 0.95))
     return float(min(bulk.min(), tail.min()))

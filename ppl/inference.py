@@ -84,9 +84,7 @@ class Model(Declarations):
         entry_points()
         loading = compiling - began + time.perf_counter() - compiled
 
-        fit = Fit(
-            compiler.statements, compiler.layout, plan, settings.seed, run.run(target, sampler, settings)
-        )
+        fit = Fit(compiler.statements, compiler.layout, plan, settings.seed, run.run(target, sampler, settings))
         sampled = time.perf_counter()
         for complaint in fit.warnings if check else ():
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)

@@ -41,9 +41,7 @@ def autoregression_design(d: Data) -> Matrix:
 
 def wells_design(d: Data) -> Matrix:
     distance, arsenic, schooling = _centred(d.dist) / 100, _centred(d.arsenic), _centred(d.educ) / 4
-    return _matrix(
-        distance, arsenic, schooling, distance * arsenic, distance * schooling, arsenic * schooling
-    )
+    return _matrix(distance, arsenic, schooling, distance * arsenic, distance * schooling, arsenic * schooling)
 
 
 def rats_panel(d: Data) -> tuple[Matrix, Matrix]:

@@ -53,9 +53,7 @@ def wells(d: Data) -> None:
 
 
 def dugongs(d: Data) -> None:
-    mean = (
-        _normal("alpha", 0, 1000) - _normal("beta", 0, 1000) * sample("lambda", dist.Uniform(0.5, 1)) ** d.x
-    )
+    mean = _normal("alpha", 0, 1000) - _normal("beta", 0, 1000) * sample("lambda", dist.Uniform(0.5, 1)) ** d.x
     sample("y", dist.Normal(mean, sample("tau", dist.Gamma(1e-4, 1e-4)) ** -0.5), obs=d.Y)
 
 
@@ -70,8 +68,7 @@ def rats_noncentred(d: Data) -> None:
 def _rats(d: Data, effects: Callable[[str, Any, Any, int], Any]) -> None:
     age, weight = inputs.rats_panel(d)
     alpha, beta = (
-        effects(name, _normal(f"mu_{name}", 0, 100), _half_flat(f"sigma_{name}"), d.N)
-        for name in ("alpha", "beta")
+        effects(name, _normal(f"mu_{name}", 0, 100), _half_flat(f"sigma_{name}"), d.N) for name in ("alpha", "beta")
     )
     sample("y", dist.Normal(alpha + beta * age, _half_flat("sigma_y")), obs=weight)
 

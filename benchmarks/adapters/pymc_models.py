@@ -67,8 +67,7 @@ def rats_noncentred(d: Data) -> None:
 def _rats(d: Data, effects: Callable[[str, Any, Any, int], Any]) -> None:
     age, weight = inputs.rats_panel(d)
     alpha, beta = (
-        effects(name, pm.Normal(f"mu_{name}", 0, 100), pm.HalfFlat(f"sigma_{name}"), d.N)
-        for name in ("alpha", "beta")
+        effects(name, pm.Normal(f"mu_{name}", 0, 100), pm.HalfFlat(f"sigma_{name}"), d.N) for name in ("alpha", "beta")
     )
     pm.Normal("y", alpha + beta * age, pm.HalfFlat("sigma_y"), observed=weight)
 

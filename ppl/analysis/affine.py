@@ -71,9 +71,7 @@ def _combine(node: Node, args: list[Affine]) -> Affine:
             return _taken(first, node.args[0].shape, node.detail)
         case "sum":
             return _summed(first, node.args[0].shape, node.detail)
-    side = next(
-        k for test in (lambda a: a.known, lambda a: not a.shape) for k in (0, 1) if test(node.args[k])
-    )
+    side = next(k for test in (lambda a: a.known, lambda a: not a.shape) for k in (0, 1) if test(node.args[k]))
     factor, form = node.args[side], args[1 - side]
     if factor.known:
         return _scaled(form, evaluate(factor))
@@ -103,11 +101,7 @@ def _summed(form: Affine, shape: Shape, axes: tuple[int, ...]) -> Affine:
         array = widen(array, len(shape) + 1)
         full = [shape[k] if k in axes else n for k, n in enumerate(array.shape[:-1])]
         moved = np.moveaxis(np.broadcast_to(array, (*full, width)), axes, range(-len(axes) - 1, -1))
-        return moved.reshape(
-            *moved.shape[: len(shape) - len(axes)], width * math.prod(shape[k] for k in axes)
-        )
+        return moved.reshape(*moved.shape[: len(shape) - len(axes)], width * math.prod(shape[k] for k in axes))
 
-    parts = tuple(
-        Part(p.atom, gather(p.coefficients, p.width), gather(p.offsets, p.width)) for p in form.parts
-    )
+    parts = tuple(Part(p.atom, gather(p.coefficients, p.width), gather(p.offsets, p.width)) for p in form.parts)
     return Affine(gather(form.known[..., None], 1).sum(-1), parts)

@@ -76,9 +76,7 @@ def _triangle(stack: Array) -> Array:
     count, rows, width = stack.shape
     block = max(_BLOCK, 8 * width)
     if rows > 2 * block:
-        return _triangle(
-            np.concatenate([_triangle(stack[:, k : k + block]) for k in range(0, rows, block)], axis=1)
-        )
+        return _triangle(np.concatenate([_triangle(stack[:, k : k + block]) for k in range(0, rows, block)], axis=1))
     result = np.zeros((count, width, width))
     result[:, : min(rows, width)] = np.linalg.qr(stack, mode="r")
     return result

@@ -93,9 +93,8 @@ def _reduced(node: Node) -> list[Node] | None:
         outer = _Product.of(node)
         if not outer.fine:
             cells = Cells.find(node.shape, (part.offsets[..., 0] for part in outer.coarse), node.size / 2)
-            return cells and [
-                apply("times", _per_cell(cells.total(outer.data)), _shared(cells, outer.coarse))
-            ]
+            if cells:
+                return [apply("times", _per_cell(cells.total(outer.data)), _shared(cells, outer.coarse))]
         if len(outer.fine) == 1 and outer.fine[0].op == "square":
             return _sum_of_squares(node, outer, _Product.of(outer.fine[0].args[0]))
     return None

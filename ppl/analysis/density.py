@@ -45,17 +45,12 @@ def terms(statements: Iterable[Statement], *, in_support: bool) -> list[Term]:
             if statement.kind == "observe" or not in_support:
                 tests += [test for test, *_ in dist.support.conditions(value)]
             # Tests of known values passed when they were declared.
-            found.append(
-                Term(statement, dist.formula(value).node, tuple(t.node for t in tests if not t.node.known))
-            )
+            found.append(Term(statement, dist.formula(value).node, tuple(t.node for t in tests if not t.node.known)))
     return found
 
 
 def substituted(found: Sequence[Term], replacements: Mapping[Node, Node]) -> list[Term]:
-    nodes = iter(
-        substitute([node for term in found for node in (term.density, *term.conditions)], replacements)
-    )
+    nodes = iter(substitute([node for term in found for node in (term.density, *term.conditions)], replacements))
     return [
-        replace(term, density=next(nodes), conditions=tuple(next(nodes) for _ in term.conditions))
-        for term in found
+        replace(term, density=next(nodes), conditions=tuple(next(nodes) for _ in term.conditions)) for term in found
     ]

@@ -109,7 +109,5 @@ def _reverse_sweep(
             for operand, partial in partials:
                 value = twin.append(Assignment(partial.formula, {s: names[s] for s in partial.reads}))
                 factor = plate.steps[names[partial.derivative]] if partial.derivative in names else None
-                linear = partial.derivative.is_Number or (
-                    isinstance(factor, np.ndarray) and np.isfinite(factor).all()
-                )
+                linear = partial.derivative.is_Number or (isinstance(factor, np.ndarray) and np.isfinite(factor).all())
                 pending[operand].append(_Adjoint(value, total.settled and bool(linear)))

@@ -34,13 +34,10 @@ def latex(statements: Iterable[Statement]) -> str:
         left = show(writer.named(s.name, index))
         if s.dist is not None:
             given = (
-                rf"\mathrm{{{_escaped(k)}}}={show(writer.element(x, index))}"
-                for k, x in s.dist.parameters.items()
+                rf"\mathrm{{{_escaped(k)}}}={show(writer.element(x, index))}" for k, x in s.dist.parameters.items()
             )
             arguments = r",\ ".join(given)
-            lines.append(
-                rf"{left} &\sim \mathrm{{{_escaped(type(s.dist).__name__)}}}\left({arguments}\right)"
-            )
+            lines.append(rf"{left} &\sim \mathrm{{{_escaped(type(s.dist).__name__)}}}\left({arguments}\right)")
         elif s.kind != "data":
             right = show(writer.element(s.value.args[0], index))
             lines.append(rf"{left} &= {right}" if s.kind == "derive" else rf"\log p &\mathrel{{+}}= {right}")

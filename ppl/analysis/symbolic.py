@@ -32,10 +32,7 @@ def _normal_cdf(x: Any) -> Any:
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{
-        name: getattr(sympy, name)
-        for name in ("sqrt", "exp", "log", "floor", "sin", "cos", "tan", "tanh", "erf")
-    },
+    **{name: getattr(sympy, name) for name in ("sqrt", "exp", "log", "floor", "sin", "cos", "tan", "tanh", "erf")},
     **dict.fromkeys(("multiply", "times"), operator.mul),
     **dict.fromkeys(("gammaln", "log_gamma"), sympy.loggamma),
     "add": operator.add,
@@ -68,9 +65,7 @@ class Writer:
     def __init__(self, statements: Iterable[Statement], *, inline: bool) -> None:
         self.statements = list(statements)
         self.inline = inline
-        roots = [
-            x for s in self.statements for x in (s.value, *(s.dist.parameters.values() if s.dist else ()))
-        ]
+        roots = [x for s in self.statements for x in (s.value, *(s.dist.parameters.values() if s.dist else ()))]
         self._taken = {str(x.detail["name"]) for x in walk(roots) if "name" in x.detail}
         self._array_names = self._unused(f"c{k}" for k in itertools.count(1))
         self._index_names = self._unused(f"{letter}{k or ''}" for k in itertools.count() for letter in "ijkl")
@@ -105,9 +100,7 @@ class Writer:
 
     def element(self, x: Expr, index: Index) -> Any:
         """`index` may be that of an array to which `x` broadcasts."""
-        index = tuple(
-            sympy.S.Zero if n == 1 else i for i, n in zip(index[len(index) - x.ndim :], x.shape, strict=True)
-        )
+        index = tuple(sympy.S.Zero if n == 1 else i for i, n in zip(index[len(index) - x.ndim :], x.shape, strict=True))
         if x.op == "constant":
             return self._constant(x, index)
         is_data = x.op == "named" and x.args[0].op == "constant" and x.ndim > 0
@@ -138,9 +131,7 @@ class Writer:
     def _elementwise(self, index: Index, *args: Expr, function: str, **_: Any) -> Any:
         if function == "where":
             holds = self._holds(args[0], index)
-            return sympy.Piecewise(
-                (self.element(args[1], index), holds), (self.element(args[2], index), True)
-            )
+            return sympy.Piecewise((self.element(args[1], index), holds), (self.element(args[2], index), True))
         values = [self.element(arg, index) for arg in args]
         if function in _RELATIONS:
             return sympy.Piecewise((1, _RELATIONS[function](*values)), (0, True))
@@ -157,11 +148,7 @@ class Writer:
 
         total = self.total(stops, body)
         return (
-            sympy.log(total)
-            if function == "logsumexp"
-            else total / math.prod(stops)
-            if function == "mean"
-            else total
+            sympy.log(total) if function == "logsumexp" else total / math.prod(stops) if function == "mean" else total
         )
 
     def _cumsum(self, index: Index, x: Expr, *, axis: int, **_: Any) -> Any:
@@ -169,9 +156,7 @@ class Writer:
         return self.total([index[at] + 1], lambda k: self.element(x, index[:at] + k + index[at + 1 :]))
 
     def _transpose(self, index: Index, x: Expr, *, axes: Sequence[int], **_: Any) -> Any:
-        return self.element(
-            x, tuple(index[k] for k in np.argsort(np.array(axes, dtype=int) % max(x.ndim, 1)))
-        )
+        return self.element(x, tuple(index[k] for k in np.argsort(np.array(axes, dtype=int) % max(x.ndim, 1))))
 
     def _reshape(self, index: Index, x: Expr, *, shape: Shape) -> Any:
         flat = sympy.Add(*(i * math.prod(shape[k + 1 :]) for k, i in enumerate(index)))
@@ -194,9 +179,7 @@ class Writer:
         columns = index[len(index) - (b.ndim > 1) :]
         left = index[: len(index) - len(columns)]
         batch = left[: len(left) - (a.ndim > 1)]
-        return self.total(
-            [a.shape[-1]], lambda k: self.element(a, left + k) * self.element(b, batch + k + columns)
-        )
+        return self.total([a.shape[-1]], lambda k: self.element(a, left + k) * self.element(b, batch + k + columns))
 
     def _index(self, index: Index, x: Expr, *arrays: Expr, key: Sequence[Any], **_: Any) -> Any:
         parts = indexing.expand(key, x.ndim, arrays)
@@ -214,13 +197,9 @@ class Writer:
                 source.append(sympy.Integer(part % x.shape[len(source)]))
             else:
                 array = written.get(id(part))
-                as_written = (
-                    array is not None and np.array_equal(evaluate(array.node), part) and not array.boolean
-                )
+                as_written = array is not None and np.array_equal(evaluate(array.node), part) and not array.boolean
                 source.append(
-                    self.element(
-                        array if array is not None and as_written else as_expr(part), index[gathered]
-                    )
+                    self.element(array if array is not None and as_written else as_expr(part), index[gathered])
                 )
         return self.element(x, tuple(source))
 
@@ -250,9 +229,7 @@ def _picked(total: Any, free: Index, shape: Shape) -> Any:
     summand, limits = sympy.factor_terms(total.function), []
     for limit in total.limits:
         deltas = {
-            sympy.KroneckerDelta(limit[0], i): i
-            for i, n in zip(free, shape, strict=True)
-            if limit[1:] == (0, n - 1)
+            sympy.KroneckerDelta(limit[0], i): i for i, n in zip(free, shape, strict=True) if limit[1:] == (0, n - 1)
         }
         delta = next((factor for factor in sympy.Mul.make_args(summand) if factor in deltas), None)
         if delta is None:

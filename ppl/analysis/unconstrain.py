@@ -31,9 +31,7 @@ def transforms(priors: Iterable[Statement]) -> dict[str, Transform]:
     for prior in priors:
         assert prior.dist is not None
         support, free = prior.dist.support, prior.value.node
-        lower, upper, centre = (
-            _in_free(x, values) for x in (support.lower, support.upper, prior.dist.centre())
-        )
+        lower, upper, centre = (_in_free(x, values) for x in (support.lower, support.upper, prior.dist.centre()))
         value, log_jacobian, inverse = _between(free, lower, upper)
         found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre)
         values[free] = value
@@ -54,9 +52,7 @@ def _between(x: Node, lower: Node | None, upper: Node | None) -> tuple[Node, ...
                 return _between(x, *without)
             finite = apply("where", open_ended, math.copysign(1e300, absent), bound)
             closed = _between(x, *((finite, upper) if absent < 0 else (lower, finite)))
-            return tuple(
-                apply("where", open_ended, a, b) for a, b in zip(_between(x, *without), closed, strict=True)
-            )
+            return tuple(apply("where", open_ended, a, b) for a, b in zip(_between(x, *without), closed, strict=True))
     if lower is None:
         if upper is None:
             return x, ZERO, x

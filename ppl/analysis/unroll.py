@@ -1,6 +1,7 @@
 """Write short sums out in full, so that `x @ b` fuses with the work on each row that follows it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from ppl.ir.graph import Node
 from ppl.ir.rewrite import add_all, apply, move, substitute
@@ -29,5 +30,5 @@ def _slice(node: Node, axis: int, k: int, reach: int) -> Node:
         return node
     if node.elementwise and not node.known and reach and node.shape[axis] > 1:
         return apply(node.op, *(_slice(arg, axis, k, reach - 1) for arg in node.args))
-    index = (..., min(k, node.shape[axis] - 1), *[slice(None)] * (-axis - 1))
+    index: Any = (..., min(k, node.shape[axis] - 1), *[slice(None)] * (-axis - 1))
     return move(node, lambda a: a[index])

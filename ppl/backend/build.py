@@ -8,6 +8,7 @@ from ppl.analysis import density
 from ppl.analysis.compress import compress
 from ppl.analysis.gradient import differentiate
 from ppl.analysis.lower import Layout, lower
+from ppl.analysis.scatter import spread_scatters
 from ppl.analysis.unconstrain import Transform, transforms
 from ppl.analysis.unroll import unroll
 from ppl.backend.codegen.jit import Function, compile_programs
@@ -22,6 +23,7 @@ class Options:
 
     compress: bool = True
     unroll: bool = True
+    spread: bool = True
     lanes: int | None = None
 
 
@@ -43,7 +45,8 @@ class Target:
 def gradient_program(layout: Layout, addends: Sequence[Node], options: Options = DEFAULT) -> Program:
     addends = compress(addends) if options.compress else addends
     addends = unroll(addends) if options.unroll else addends
-    return differentiate(lower(layout, terms=addends))
+    program = differentiate(lower(layout, terms=addends))
+    return spread_scatters(program) if options.spread else program
 
 
 def compile_values(layout: Layout, node: Node) -> Function:
@@ -61,9 +64,7 @@ class Compiler:
     @cached_property
     def declared(self) -> Function:
         """The log density and its gradient on the declared scale."""
-        addends = [
-            a for term in density.terms(self.statements.values(), in_support=False) for a in term.addends()
-        ]
+        addends = [a for term in density.terms(self.statements.values(), in_support=False) for a in term.addends()]
         return compile_programs([gradient_program(self.layout, addends, self.options)], self.options.lanes)[0]
 
     @cached_property

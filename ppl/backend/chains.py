@@ -94,6 +94,13 @@ class Chains:
         for member in members:
             self._rotations[member], self.metric_kinds[member] = (basis, weights), kind
 
+    def follow(self, chain: int, leader: int) -> None:
+        """Restart `chain` from where `leader` is."""
+        for name in ("log_density", "step_size", "rank", "basis", "weighted_basis"):
+            self.state[name][chain] = self.state[name][leader]
+        self.point[chain], self.scales[chain] = self.point[leader], self.scales[leader]
+        self.metric_kinds[chain], self._rotations[chain] = self.metric_kinds[leader], self._rotations[leader]
+
     def adapt(self, mode: int, draws: int) -> tuple[Array, Array, dict[str, Array]]:
         """Warm up for a while. Returns the positions, the gradients and the statistics."""
         trace = np.empty((self.count, draws, 2, self.stride))
@@ -120,13 +127,13 @@ class Chains:
         worthwhile = iterations * self._steps_per_transition * cost > _THREAD_OPERATIONS
         each = self.pool.map if self.pool and worthwhile else map
         done = 0
+
+        def chunk(k: int, _alive: object = (trace, statistics)) -> None:
+            # The arrays go with the call, so that they outlive it even if Ctrl-C unwinds this frame.
+            advance(self.state, k, self.rngs[k], budget)
+
         while unfinished := np.flatnonzero(progress < iterations).tolist():
-            # `trace` and `statistics` go with each call, so that they outlive it even if this frame is interrupted.
-            list(
-                each(
-                    lambda k, _=(trace, statistics): advance(self.state, k, self.rngs[k], budget), unfinished
-                )
-            )
+            list(each(chunk, unfinished))
             self.report(int(progress.sum()) - done)
             done = int(progress.sum())
         named = dict(zip(state.STATISTICS, statistics.transpose(2, 0, 1), strict=True))

@@ -56,7 +56,7 @@ class _Search:
         point = np.zeros(self.target.layout.size)
         free = self._named(point)
         for name, transform in self.target.transforms.items():
-            value = self.given.get(name, transform.centre and evaluate(transform.centre, free))
+            value = self.given.get(name, evaluate(transform.centre, free) if transform.centre else None)
             if value is not None:
                 centre = self._free(name, np.broadcast_to(value, free[name].shape), free)
                 free[name][...] = np.where(np.isfinite(centre), centre, 0)
@@ -99,9 +99,7 @@ class _Search:
                     f"init gives {name!r} the value {value[at]:g}{locate(at, prior.value.axes)}, "
                     f"which is not inside the support of {prior.dist}."
                 )
-        cause = next(
-            filter(None, (self._fault(term, free) for term in self.target.terms)), "the gradient overflows"
-        )
+        cause = next(filter(None, (self._fault(term, free) for term in self.target.terms)), "the gradient overflows")
         return SamplingError(
             f"No starting point with a finite density was found in {len(_SEARCH)} tries. At the first, {cause}. "
             "Check that the priors allow the data, or pass init=."
@@ -118,13 +116,8 @@ class _Search:
         at = first_true(~np.isfinite(density))
         declared = {name: evaluate(t.value, free) for name, t in self.target.transforms.items()}
         parts = {"value": statement.value, **statement.dist.parameters} if statement.dist else {}
-        values = [
-            f"{k} {np.broadcast_to(evaluate(x.node, declared), density.shape)[at]:g}"
-            for k, x in parts.items()
-        ]
-        unknowns = [
-            f"{name} = {np.array2string(value, threshold=6)}" for name, value in list(declared.items())[:8]
-        ]
+        values = [f"{k} {np.broadcast_to(evaluate(x.node, declared), density.shape)[at]:g}" for k, x in parts.items()]
+        unknowns = [f"{name} = {np.array2string(value, threshold=6)}" for name, value in list(declared.items())[:8]]
         return (
             f"the log density of {statement.name!r} is {density[at]}{locate(at, statement.value.axes)}"
             + (f", with {', '.join(values)}" if values else "")

@@ -37,9 +37,7 @@ def step_cost(operations: int, size: int) -> float:
     return operations + _STEP_COST + _STEP_COST_PER_VALUE * size
 
 
-def estimate(
-    positions: Array, gradients: Array, previous: Array, operations: int, allowance: float
-) -> Metric:
+def estimate(positions: Array, gradients: Array, previous: Array, operations: int, allowance: float) -> Metric:
     """From (chain, draw, value) arrays, spending about `allowance` operations. `previous` is the last scale."""
     x, g = (a - a.mean(axis=1, keepdims=True) for a in (positions, gradients))
     spread, steepness = (np.sqrt(np.einsum("cdv,cdv->v", a, a)) for a in (x, g))
@@ -61,9 +59,7 @@ def estimate(
         cut = 2 * len(x) // 3
         rows = slice(0, cut, 1 if size <= span else -(-2 * cut // span))
         directions, stretches = _stretches(x[rows], g[rows])
-        again = np.sqrt(
-            np.linalg.norm(x[cut:] @ directions.T, axis=0) / np.linalg.norm(g[cut:] @ directions.T, axis=0)
-        )
+        again = np.sqrt(np.linalg.norm(x[cut:] @ directions.T, axis=0) / np.linalg.norm(g[cut:] @ directions.T, axis=0))
         stretches = np.clip(np.nan_to_num(again, nan=1.0), np.minimum(stretches, 1), np.maximum(stretches, 1))
         noise = 0.15
     kept = _worth_keeping(stretches, noise, size, step_cost(operations, size))

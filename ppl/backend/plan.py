@@ -27,9 +27,7 @@ class NUTS:
         if accept is not None and not (isinstance(accept, Real) and 0 < accept < 1):
             raise ModelError(f"target_accept must lie between 0 and 1, but is {accept!r}.")
         if self.max_depth not in range(1, DEEPEST_TREE + 1):
-            raise ModelError(
-                f"max_depth must be a whole number from 1 to {DEEPEST_TREE}, but is {self.max_depth!r}."
-            )
+            raise ModelError(f"max_depth must be a whole number from 1 to {DEEPEST_TREE}, but is {self.max_depth!r}.")
 
 
 @dataclass(frozen=True)
@@ -56,9 +54,7 @@ class Plan:
         raise ModelError(f"{name!r} is not an unknown of this model.")
 
     def __repr__(self) -> str:
-        return "\n".join(
-            f"{step.method}: {', '.join(step.variables)}\n    {step.reason}" for step in self.steps
-        )
+        return "\n".join(f"{step.method}: {', '.join(step.variables)}\n    {step.reason}" for step in self.steps)
 
 
 def choose(priors: Mapping[str, Statement], method: Any) -> Plan:
@@ -68,9 +64,7 @@ def choose(priors: Mapping[str, Statement], method: Any) -> Plan:
     for name, prior in priors.items():
         assert prior.dist is not None
         if prior.dist.support.whole:
-            raise ModelError(
-                f"{name!r} is a discrete unknown, which NUTS cannot sample. Sum it out in a potential."
-            )
+            raise ModelError(f"{name!r} is a discrete unknown, which NUTS cannot sample. Sum it out in a potential.")
     sampler = _sampler(method)
     reason = (
         f"{size:,} continuous value{'s' * (size != 1)} with a gradient; warm-up chooses the metric"

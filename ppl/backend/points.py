@@ -27,8 +27,6 @@ def read_point(priors: Mapping[str, Statement], point: Any, what: str) -> dict[s
         if not fits(array.shape, shape):
             raise ModelError(f"{name!r} has shape {shape}, but {what} gives it shape {array.shape}.")
         if np.isnan(array).any():
-            raise ModelError(
-                f"{what} gives {name!r} a missing value (NaN){row_of(first_true(np.isnan(array)))}."
-            )
+            raise ModelError(f"{what} gives {name!r} a missing value (NaN){row_of(first_true(np.isnan(array)))}.")
         values[name] = np.broadcast_to(array, shape)
     return values

@@ -19,11 +19,7 @@ class Progress:
     def __init__(self, total: int, show: bool | None) -> None:
         self.total, self.done, self.stage = total, 0, "Warming up"
         self._due = (
-            0.0
-            if show
-            else time.perf_counter() + _PATIENCE
-            if show is None and _interactive()
-            else float("inf")
+            0.0 if show else time.perf_counter() + _PATIENCE if show is None and _interactive() else float("inf")
         )
         self._bar: Any = None
 

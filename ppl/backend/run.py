@@ -71,9 +71,7 @@ def _usable_cores() -> int:
 
 def check_memory(doubles: int, what: str, remedy: str) -> None:
     """Refuse at once what would otherwise be killed part of the way through."""
-    if hasattr(os, "sysconf") and 8 * doubles > (
-        total := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    ):
+    if hasattr(os, "sysconf") and 8 * doubles > (total := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
         raise SamplingError(
             f"{what} need {8 * doubles / 1e9:,.1f} GB, but this machine has {total / 1e9:,.1f} GB. {remedy}"
         )

@@ -48,9 +48,7 @@ def to_numbers(value: Any, what: str) -> tuple[Array, bool]:
     else:
         items = list(array.ravel())
         boolean = bool(items) and all(isinstance(item, bool | np.bool_) for item in items)
-        result = np.array([_number(item, what, k, array.shape) for k, item in enumerate(items)]).reshape(
-            array.shape
-        )
+        result = np.array([_number(item, what, k, array.shape) for k, item in enumerate(items)]).reshape(array.shape)
     if isinstance(value, np.ma.MaskedArray):
         result[np.ma.getmaskarray(value)] = np.nan
     return result, boolean
@@ -67,6 +65,4 @@ def _number(item: Any, what: str, offset: int, shape: tuple[int, ...]) -> float:
             f"{what} must be numbers, but holds the text {str(item)!r}{where}. "
             "Convert it to numbers or, if it holds labels, use table.group()."
         )
-    raise ModelError(
-        f"{what} must be real numbers, but holds a {type(item).__name__}{where}. Convert it to numbers."
-    )
+    raise ModelError(f"{what} must be real numbers, but holds a {type(item).__name__}{where}. Convert it to numbers.")

@@ -65,15 +65,13 @@ def merge(a: Axis, b: Axis) -> Axis:
                 f"values for each {group.name!r} meet values for each {other.name!r}. "
                 "Index by the group first, as in effect[group]"
             )
-        if other.index is not None and set(other.index) == set(group.labels):
-            if not same_labels(other.index, group.labels):
-                raise ModelError(
-                    f"a Series has the labels of {group.name!r} as its index, but in another order. "
-                    "Reorder it with .reindex(group.labels)"
-                )
-    return Axis(
-        a.name or b.name, b.labels if a.labels is None else a.labels, b.index if a.index is None else a.index
-    )
+        index = other.index
+        if index is not None and set(index) == set(group.labels) and not same_labels(index, group.labels):
+            raise ModelError(
+                f"a Series has the labels of {group.name!r} as its index, but in another order. "
+                "Reorder it with .reindex(group.labels)"
+            )
+    return Axis(a.name or b.name, b.labels if a.labels is None else a.labels, b.index if a.index is None else a.index)
 
 
 def broadcast(items: Sequence[tuple[Shape, Axes]]) -> tuple[Shape, Axes]:
@@ -87,9 +85,7 @@ def broadcast(items: Sequence[tuple[Shape, Axes]]) -> tuple[Shape, Axes]:
         present = [(own[k], axes[k]) for own, axes in arrays if len(own) >= -k]
         lengths = {length for length, _ in present} - {1} or {1}
         if len(lengths) > 1:
-            raise ModelError(
-                f"shapes {' and '.join(str(own) for own, _ in arrays)} do not broadcast together"
-            )
+            raise ModelError(f"shapes {' and '.join(str(own) for own, _ in arrays)} do not broadcast together")
         shape.append(lengths.pop())
         along = [axis for length, axis in present if length == shape[-1]]
         merged.append(along[0])

@@ -83,9 +83,7 @@ class DataChecks:
             elif x.op == "matmul" or x.detail.get("function") == "multiply":
                 for arg in x.args:
                     if arg.node.known and not arg.args and arg.shape:
-                        _refuse(
-                            arg, np.isinf(evaluate(arg.node)), "an infinite value", "Drop or fill that row"
-                        )
+                        _refuse(arg, np.isinf(evaluate(arg.node)), "an infinite value", "Drop or fill that row")
 
         def evaluated(x: Expr) -> Sequence[Expr]:
             return () if x.node.known else x.args[:1] if x.detail.get("function") == "where" else x.args
@@ -94,9 +92,7 @@ class DataChecks:
             if x.node.known and x.args:
                 _refuse(x, np.isnan(evaluate(x.node)), "no value (NaN)", "Check the function's domain")
         if finite:
-            for x in self._reach(
-                "finite", root, lambda x: x.args if _is_arithmetic(x) and not x.node.known else ()
-            ):
+            for x in self._reach("finite", root, lambda x: x.args if _is_arithmetic(x) and not x.node.known else ()):
                 if x.node.known:
                     _refuse(x, np.isinf(evaluate(x.node)), "an infinite value", "Drop or fill that row")
 

@@ -236,9 +236,7 @@ def make(op: str, *args: Expr, **detail: Any) -> Expr:
         raise ModelError(f"In an expression of {mention(*args)}: {error}.") from None
     moved = op in ("index", "transpose", "reshape", "named")
     boolean = detail.get("function") in COMPARISONS or (moved and args[0].boolean)
-    result = Expr(
-        op, node, axes, args=args, detail=detail, owner=next(iter(owners.values()), None), boolean=boolean
-    )
+    result = Expr(op, node, axes, args=args, detail=detail, owner=next(iter(owners.values()), None), boolean=boolean)
     result.levels = args[0].levels if moved else None
     return result
 
@@ -261,7 +259,5 @@ def replay(expr: Expr, leaf: Callable[[Expr], Expr], done: dict[int, Expr]) -> E
         if old.owner is None:
             done[id(old)] = old
         elif id(old) not in done:
-            done[id(old)] = (
-                make(old.op, *(done[id(a)] for a in old.args), **old.detail) if old.args else leaf(old)
-            )
+            done[id(old)] = make(old.op, *(done[id(a)] for a in old.args), **old.detail) if old.args else leaf(old)
     return done[id(expr)]

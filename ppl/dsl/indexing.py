@@ -65,9 +65,7 @@ def resolve(source: Labelled, parts: Sequence[Any]) -> tuple[list[Any], Axes, sl
         axis += _axes_used(part)
     at = places.pop() if len(places) == 1 else 0
     gathered_shape, gathered = labelled.broadcast(advanced)
-    lengths = np.broadcast_to(0, shape)[
-        tuple(0 if isinstance(k, np.ndarray) and k.size else k for k in key)
-    ].shape
+    lengths = np.broadcast_to(0, shape)[tuple(0 if isinstance(k, np.ndarray) and k.size else k for k in key)].shape
     labelled.check_size(lengths + gathered_shape)
     return key, (*kept[:at], *gathered, *kept[at:]), slice(at, at + len(gathered))
 

@@ -57,9 +57,7 @@ class Declarations:
             if not fits(own[0], whole):
                 raise ModelError(f"its distribution has shape {own[0]}, which does not broadcast to {whole}")
             axes = labelled.broadcast([(whole, axes), own])[1]
-            value = Expr(
-                "unknown", graph.variable(name, whole), axes, detail={"name": name}, owner=self._identity
-            )
+            value = Expr("unknown", graph.variable(name, whole), axes, detail={"name": name}, owner=self._identity)
             return self._add(Statement("prior", name, value, dist, shape, dims))
 
     def observe(self, name: str, dist: Distribution, value: Any) -> Expr:
@@ -105,12 +103,8 @@ class Declarations:
             given = as_expr(array, "its value")
             if given.owner is not None:
                 raise ModelError(f"data must be an array, but this is an expression of {mention(given)}")
-            axes = labelled.broadcast(
-                [self._frame(given.shape, given.shape, dims), (given.shape, given.axes)]
-            )[1]
-            value = Expr(
-                "data", given.node, axes, detail={"name": name}, owner=self._identity, boolean=given.boolean
-            )
+            axes = labelled.broadcast([self._frame(given.shape, given.shape, dims), (given.shape, given.axes)])[1]
+            value = Expr("data", given.node, axes, detail={"name": name}, owner=self._identity, boolean=given.boolean)
             return self._add(Statement("data", name, value, dims=dims))
 
     def table(self, frame: Any, *, dim: str = "row") -> Table:
@@ -124,9 +118,7 @@ class Declarations:
         if dim in self._dimensions.groups and not labelled.same_labels(
             columns.labels(dim), self._dimensions.labels(dim)
         ):
-            raise ModelError(
-                f"The rows of the table {dim!r} are not that group's levels, in order. Declare it first."
-            )
+            raise ModelError(f"The rows of the table {dim!r} are not that group's levels, in order. Declare it first.")
         self._dimensions.row_labels[dim] = partial(columns.labels, dim)
         self._tables[dim] = Table(columns, dim, self._dimensions, self._identity)
         return self._tables[dim]
@@ -197,9 +189,7 @@ class Declarations:
         table = self._tables.get(axis.name or "")
         length = self._dimensions.lengths.get(axis.name or "", table.columns.rows if table else fallback)
         if length is None:
-            raise ModelError(
-                f"the length of the dimension {axis.name!r} is not known yet. Give shape= as well"
-            )
+            raise ModelError(f"the length of the dimension {axis.name!r} is not known yet. Give shape= as well")
         return length
 
 

@@ -94,9 +94,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "var": _variance,
     "std": lambda *args, **options: m.sqrt(_variance(*args, **options)),
     "outer": lambda a, b: as_expr(a).reshape(-1, 1) * as_expr(b).ravel(),
-    "column_stack": lambda parts: m.concatenate(
-        [p[:, None] if p.ndim == 1 else p for p in map(as_expr, parts)], 1
-    ),
+    "column_stack": lambda parts: m.concatenate([p[:, None] if p.ndim == 1 else p for p in map(as_expr, parts)], 1),
 }
 
 
@@ -104,9 +102,7 @@ def ufunc(name: str, method: str, inputs: tuple[Any, ...], options: dict[str, An
     if "out" in options:
         raise TypeError("An array cannot hold an expression. Write `a = a + b` in place of `a += b`.")
     if name not in _UFUNCS or method not in ("__call__", "outer") or options:
-        raise TypeError(
-            f"This use of {name} does not work on ppl expressions. The language page lists what does."
-        )
+        raise TypeError(f"This use of {name} does not work on ppl expressions. The language page lists what does.")
     args = list(map(as_expr, inputs))
     if method == "outer":
         args[0] = args[0][..., *[None] * args[1].ndim]

@@ -84,9 +84,7 @@ def _join(*parts: Labelled, axis: int, stacked: bool) -> Result:
         nodes = [part.node for part in parts]
         rests = [(p.node.shape[:at] + p.node.shape[at + 1 :], p.axes[:at] + p.axes[at + 1 :]) for p in parts]
         if len({(len(node.shape), rest[0]) for node, rest in zip(nodes, rests, strict=True)}) > 1:
-            raise ModelError(
-                f"shapes {' and '.join(str(n.shape) for n in nodes)} cannot be joined on axis {axis}"
-            )
+            raise ModelError(f"shapes {' and '.join(str(n.shape) for n in nodes)} cannot be joined on axis {axis}")
         _, axes = labelled.broadcast(rests)
     node = graph.concatenate(nodes, at)
     labelled.check_size(node.shape)

@@ -26,10 +26,7 @@ def with_data(model: M, data: Any) -> M:
 
     # Groups come first and in their old order, since they define the dimensions that others name.
     groups = {
-        g.levels.name: g
-        for t in reversed(model._tables.values())
-        for g in t.used.values()
-        if isinstance(g, Group)
+        g.levels.name: g for t in reversed(model._tables.values()) for g in t.used.values() if isinstance(g, Group)
     }
     for name in model._dimensions.groups:
         if name in groups:
@@ -84,7 +81,5 @@ def _sort(model: Declarations, data: Any) -> tuple[dict[str, Any], dict[str, Any
     rest = {name: value for name, value in data.items() if name not in inputs and name not in frames}
     if rest and (len(tables) != 1 or frames):
         known = ", ".join(map(repr, [*names, *tables])) or "none: declare them with m.data or m.table"
-        raise ModelError(
-            f"data= replaces {next(iter(rest))!r}, which is not an input. The model's inputs are {known}."
-        )
+        raise ModelError(f"data= replaces {next(iter(rest))!r}, which is not an input. The model's inputs are {known}.")
     return inputs, dict.fromkeys(tables, rest) if rest else frames

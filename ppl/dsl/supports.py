@@ -24,15 +24,11 @@ class Support:
         tests: list[tuple[Expr, str, Any]] = []
         if self.lower is not None:
             tests.append(
-                (x > self.lower, "above", self.lower)
-                if self.open
-                else (x >= self.lower, "at least", self.lower)
+                (x > self.lower, "above", self.lower) if self.open else (x >= self.lower, "at least", self.lower)
             )
         if self.upper is not None:
             tests.append(
-                (x < self.upper, "below", self.upper)
-                if self.open
-                else (x <= self.upper, "at most", self.upper)
+                (x < self.upper, "below", self.upper) if self.open else (x <= self.upper, "at most", self.upper)
             )
         if self.whole:
             tests.append((call("floor", x) == x, "a whole number", None))

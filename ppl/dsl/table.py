@@ -41,9 +41,7 @@ class Columns:
 
     def __getitem__(self, name: Any) -> Any:
         if name not in self.names:
-            raise ModelError(
-                f"The table has no column {name!r}. It has {', '.join(map(repr, self.names[:30]))}."
-            )
+            raise ModelError(f"The table has no column {name!r}. It has {', '.join(map(repr, self.names[:30]))}.")
         column = self._columns[name]
         return column.to_native() if hasattr(column, "to_native") else column
 
@@ -53,9 +51,7 @@ class Columns:
         column = self._columns[name]
         if hasattr(column, "to_list"):
             return list(column.to_list())
-        return list(
-            native.tolist() if isinstance(native, np.ndarray) and native.dtype.kind != "M" else native
-        )
+        return list(native.tolist() if isinstance(native, np.ndarray) and native.dtype.kind != "M" else native)
 
 
 def as_labels(items: list[Any]) -> Array:
@@ -80,14 +76,10 @@ class Table:
         if ("column", name) not in self.used:
             values, boolean = to_numbers(self.columns[name], f"The column {name!r}")
             if values.ndim != 1:
-                raise ModelError(
-                    f"The column {name!r} must have one value in each row, but has shape {values.shape}."
-                )
+                raise ModelError(f"The column {name!r} must have one value in each row, but has shape {values.shape}.")
             axes = (self._rows(name, len(values)),)
             detail = {"name": name, "table": self.dim}
-            column = Expr(
-                "column", graph.constant(values), axes, detail=detail, owner=self._owner, boolean=boolean
-            )
+            column = Expr("column", graph.constant(values), axes, detail=detail, owner=self._owner, boolean=boolean)
             self.used["column", name] = column
         return self.used["column", name]
 
@@ -119,9 +111,7 @@ class Table:
             for item, code in codes.items():
                 if is_missing(item):
                     where = locate(first_true(seen == code), (rows,))
-                    raise ModelError(
-                        f"The column {name!r} has a missing label{where}. Drop or fill that row."
-                    )
+                    raise ModelError(f"The column {name!r} has a missing label{where}. Drop or fill that row.")
             found = as_labels(list(codes))
             labels = self._dimensions.labels(str(name)) if levels is None else levels
             labels = np.sort(found) if labels is None else labels
@@ -176,6 +166,4 @@ class Group(Expr):
                     f"but {fault} within {labels[codes[at]]!r}{locate(at, rows.axes)}."
                 )
         detail = {"name": name, "table": self.table.dim, "group": self.detail["name"]}
-        return Expr(
-            "level_column", graph.constant(per_level), (self.levels,), detail=detail, owner=self.owner
-        )
+        return Expr("level_column", graph.constant(per_level), (self.levels,), detail=detail, owner=self.owner)

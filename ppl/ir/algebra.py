@@ -28,14 +28,11 @@ def _normal_density(x: Any, log_divisor: Any = 0) -> Any:
 
 
 less, less_equal, equal, not_equal, floor, digamma, finite_or_zero = (
-    _opaque(name)
-    for name in ("less", "less_equal", "equal", "not_equal", "floor", "digamma", "finite_or_zero")
+    _opaque(name) for name in ("less", "less_equal", "equal", "not_equal", "floor", "digamma", "finite_or_zero")
 )
 exp: Any = _opaque("exp", lambda a: exp(a))
 log = _opaque("log", lambda a: 1 / a)
-where: Any = _opaque(
-    "where", lambda *_: sympy.S.Zero, lambda a, *_: where(a, 1, 0), lambda a, *_: where(a, 0, 1)
-)
+where: Any = _opaque("where", lambda *_: sympy.S.Zero, lambda a, *_: where(a, 1, 0), lambda a, *_: where(a, 0, 1))
 times = _opaque("times", lambda _, b: b, lambda a, _: a)
 power: Any = _opaque("power", lambda a, b: times(b, power(a, b - 1)), lambda a, b: times(power(a, b), log(a)))
 sigmoid: Any = _opaque("sigmoid", lambda a: sigmoid(a) * sigmoid(-a))

@@ -27,9 +27,7 @@ class Node:
 
     __slots__ = ("args", "cached_range", "cached_value", "detail", "key", "known", "op", "shape")
 
-    def __init__(
-        self, op: str, args: Sequence[Node], shape: Shape, detail: Any = None, salt: bytes = b""
-    ) -> None:
+    def __init__(self, op: str, args: Sequence[Node], shape: Shape, detail: Any = None, salt: bytes = b"") -> None:
         self.op = op
         self.args = tuple(args)
         self.shape = shape

@@ -147,9 +147,7 @@ def _look_through(
     inner = [exact(choice, reach - 1) for choice in choices]
     if not any(inner):
         return None
-    return rebuild(
-        node, [*node.args[:skip], *(new or plain(old) for new, old in zip(inner, choices, strict=True))]
-    )
+    return rebuild(node, [*node.args[:skip], *(new or plain(old) for new, old in zip(inner, choices, strict=True))])
 
 
 def _subtract(a: Node, b: Node) -> Node | None:

@@ -26,16 +26,14 @@ def diagnose(draws: Array) -> dict[str, Array]:
     step = max(_BLOCK // (chains * length), 1)
     with np.errstate(all="ignore"):
         for start in range(0, size, step):
-            block = np.ascontiguousarray(
-                draws[..., start : start + step].transpose(2, 0, 1), dtype=np.float64
-            )
+            block = np.ascontiguousarray(draws[..., start : start + step].transpose(2, 0, 1), dtype=np.float64)
             _diagnose(block, result[:, start : start + step])
     return dict(zip(COLUMNS, result, strict=True))
 
 
 def _diagnose(x: Array, out: Array) -> None:
     """`x` is (value, chain, draw)."""
-    size, chains, length = x.shape
+    size, _, length = x.shape
     flat = x.reshape(size, -1)
     low, high = flat.min(axis=1), flat.max(axis=1)
     out[0] = np.where(low == high, low, flat.mean(axis=1))
@@ -47,16 +45,12 @@ def _diagnose(x: Array, out: Array) -> None:
     usable = np.isfinite(unit) & (low < high)
     if length < 4 or not usable.any():
         return
-    x, flat, centred, squares, variance, unit = (
-        a[usable] for a in (x, flat, centred, squares, variance, unit)
-    )
+    x, flat, centred, squares, variance, unit = (a[usable] for a in (x, flat, centred, squares, variance, unit))
 
     halves = _split(x)
     bulk, ordered = _normal_scores(halves)
     middle = ordered.shape[1] // 2
-    folded, _ = _normal_scores(
-        np.abs(halves - (0.5 * (ordered[:, middle - 1] + ordered[:, middle]))[:, None, None])
-    )
+    folded, _ = _normal_scores(np.abs(halves - (0.5 * (ordered[:, middle - 1] + ordered[:, middle]))[:, None, None]))
     ordered = np.sort(flat, axis=1) if length % 2 else ordered
     # No draw lies between a quantile and the order statistic below it.
     tails = [halves <= ordered[:, int(p * (ordered.shape[1] - 1)), None, None] for p in TAILS]

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray
+from xarray.indexes import PandasIndex
 
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
@@ -20,7 +22,11 @@ def labelled(labels: Labels, values: Array) -> xarray.DataArray:
     """Draws, as (chain, draw, ...), or a single value."""
     leading = values.shape[: values.ndim - len(labels.coords)]
     coords = {**dict(zip(SAMPLE_DIMS, map(np.arange, leading), strict=False)), **labels.coords}
-    return xarray.DataArray(values, coords, tuple(coords), labels.name)
+    # The usual constructor checks and copies for half a millisecond, which is much of a small fit.
+    indexes: dict[Any, Any] = {dim: PandasIndex(pd.Index(x, dtype=x.dtype), dim, x.dtype) for dim, x in coords.items()}
+    variables = {dim: index.create_variables()[dim] for dim, index in indexes.items()}
+    data = xarray.Variable(tuple(coords), values, fastpath=True)
+    return xarray.DataArray(data, variables, name=labels.name, indexes=indexes, fastpath=True)
 
 
 def _dataset(arrays: Iterable[xarray.DataArray]) -> xarray.Dataset:
@@ -75,6 +81,4 @@ def datatree(
         "observed_data": known({name: s.value for name, s in statements.items() if s.kind == "observe"}),
         "constant_data": known(_inputs(statements.values())),
     }
-    return xarray.DataTree.from_dict(
-        {name: g.assign_attrs(attributes) for name, g in groups.items() if g.data_vars}
-    )
+    return xarray.DataTree.from_dict({name: g.assign_attrs(attributes) for name, g in groups.items() if g.data_vars})

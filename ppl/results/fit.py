@@ -31,9 +31,7 @@ class Fit:
     tell what ran.
     """
 
-    def __init__(
-        self, statements: Mapping[str, Statement], layout: Layout, plan: Plan, seed: int, run: Run
-    ) -> None:
+    def __init__(self, statements: Mapping[str, Statement], layout: Layout, plan: Plan, seed: int, run: Run) -> None:
         self.plan, self.seed, self.warmup, self.metrics = plan, seed, run.warmup, run.metrics
         self.timings = dict(run.timings)
         self._statements, self._layout = statements, layout
@@ -67,9 +65,7 @@ class Fit:
         if self._warnings is None:
             names = self._chosen(None)
             variables = [
-                convergence.Variable(
-                    self._statements[name], self._labels(name), self._draws(name), diagnostics
-                )
+                convergence.Variable(self._statements[name], self._labels(name), self._draws(name), diagnostics)
                 for name, diagnostics in zip(names, self._diagnosed(names), strict=True)
             ]
             with np.errstate(all="ignore"):
@@ -84,9 +80,7 @@ class Fit:
         The interval holds `prob` of the draws. `kind` is "eti" for equal tails or "hdi" for the shortest.
         """
         if kind not in ("eti", "hdi") or not (isinstance(prob, Real) and 0 < prob < 1):
-            raise ModelError(
-                f"kind must be 'eti' or 'hdi' and prob between 0 and 1, but got {kind!r} and {prob!r}."
-            )
+            raise ModelError(f"kind must be 'eti' or 'hdi' and prob between 0 and 1, but got {kind!r} and {prob!r}.")
         chosen = self._chosen(names)
         blocks = [
             np.vstack(
@@ -117,11 +111,7 @@ class Fit:
     def _chosen(self, names: Names) -> list[str]:
         if names is not None:
             return [names] if isinstance(names, str) else list(names)
-        return [
-            n
-            for n in self._names
-            if n in self._layout.starts or self._statements[n].value.size <= LARGEST_UNNAMED
-        ]
+        return [n for n in self._names if n in self._layout.starts or self._statements[n].value.size <= LARGEST_UNNAMED]
 
     def _labels(self, name: str) -> Labels:
         return Labels.of(name, self._statements[name].value)
@@ -132,13 +122,9 @@ class Fit:
             return self._trace[..., self._layout.part(name)]
         if name not in self._derived:
             if name not in self._names:
-                raise KeyError(
-                    f"{name!r} is not an unknown or a derived quantity. The fit has {self._names}."
-                )
+                raise KeyError(f"{name!r} is not an unknown or a derived quantity. The fit has {self._names}.")
             node = self._statements[name].value.node
-            check_memory(
-                self._trace[..., 0].size * node.size, f"The draws of {name!r}", "Derive a smaller part of it."
-            )
+            check_memory(self._trace[..., 0].size * node.size, f"The draws of {name!r}", "Derive a smaller part of it.")
             self._derived[name] = map_draws(compile_values(self._layout, node), self._trace)
             self._derived[name].flags.writeable = False
         return self._derived[name]
@@ -149,9 +135,7 @@ class Fit:
         if len(unknowns) == len(self._layout.starts):
             together = diagnose(self._trace)
             for name in unknowns:
-                self._diagnostics[name] = {
-                    column: x[self._layout.part(name)] for column, x in together.items()
-                }
+                self._diagnostics[name] = {column: x[self._layout.part(name)] for column, x in together.items()}
         for name in names:
             if name not in self._diagnostics:
                 self._diagnostics[name] = diagnose(self._draws(name))

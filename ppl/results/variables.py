@@ -35,9 +35,7 @@ class Labels:
 
     def rows(self) -> list[str]:
         """Every element, as ArviZ writes it: `a[AITKIN]`."""
-        return [
-            self._row(labels) for labels in itertools.product(*(c.tolist() for c in self.coords.values()))
-        ]
+        return [self._row(labels) for labels in itertools.product(*(c.tolist() for c in self.coords.values()))]
 
     def row(self, offset: int) -> str:
         at = np.unravel_index(offset, self.shape)

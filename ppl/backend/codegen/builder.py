@@ -142,9 +142,7 @@ class Builder:
     def call(self, function: str, *args: Value) -> Value:
         result = args[0]
         types = ", ".join(arg.type for arg in args)
-        self.declarations[f"declare {result.type} @{function}({types}) nounwind willreturn memory(none)"] = (
-            None
-        )
+        self.declarations[f"declare {result.type} @{function}({types}) nounwind willreturn memory(none)"] = None
         text = f"call {result.type} @{function}({', '.join(map(str, args))})"
         return self.pure(text, result.kind, result.lanes, *args)
 
@@ -159,9 +157,7 @@ class Builder:
         return self.pure(f"extractelement {vector}, i32 {lane}", vector.kind, 1, vector)
 
     def insert(self, vector: Value, value: Value, lane: int) -> Value:
-        return self.pure(
-            f"insertelement {vector}, {value}, i32 {lane}", vector.kind, vector.lanes, vector, value
-        )
+        return self.pure(f"insertelement {vector}, {value}, i32 {lane}", vector.kind, vector.lanes, vector, value)
 
     def pack(self, values: list[Value]) -> Value:
         if len(values) == 1:
@@ -175,9 +171,7 @@ class Builder:
         if len(lanes) == 1:
             return self.extract(vector, lanes[0])
         mask = f"<{len(lanes)} x i32> <{', '.join(f'i32 {lane}' for lane in lanes)}>"
-        return self.pure(
-            f"shufflevector {vector}, {vector.type} poison, {mask}", vector.kind, len(lanes), vector
-        )
+        return self.pure(f"shufflevector {vector}, {vector.type} poison, {mask}", vector.kind, len(lanes), vector)
 
     def element(self, pointer: Value, offset: Value, kind: str = "double") -> Value:
         if offset.name == "0":

@@ -31,9 +31,7 @@ class Function:
 
     def caller(self) -> Callable[[Array], tuple[float, Array]]:
         """A Python function, for one thread, from an input to the result and the output."""
-        source, target, work = (
-            abi.allocate(size) for size in (self.input_size, self.output_size, self.work_size)
-        )
+        source, target, work = (abi.allocate(size) for size in (self.input_size, self.output_size, self.work_size))
         native, arrays = abi.SIGNATURE(self.address), (source, target, self.constants, work)
         pointers = list(map(abi.address, arrays))
 
@@ -61,7 +59,7 @@ def compile_programs(programs: Sequence[Program], lanes: int | None = None) -> l
     emitted = [emit(program, lanes or host_lanes()) for program in programs]
     declarations = dict.fromkeys(line for code in emitted for line in code.declarations)
     functions = [
-        f"define double @f{k}({_PARAMETERS}) nounwind {{\n{c.body}\n}}" for k, c in enumerate(emitted)
+        f"define double @f{k}({_PARAMETERS}) nounwind alignstack(64) {{\n{c.body}\n}}" for k, c in enumerate(emitted)
     ]
     with _LOCK:
         engine = _engine("\n".join([*declarations, *functions]))

@@ -14,8 +14,7 @@ from ppl.ir.graph import Array
 from ppl.ir.plates import Access, Assignment, Buffer, Mode, Plate, Program, Step, Store, dense_strides
 
 _IDENTITY: dict[Mode, float] = {"set": 0.0, "add": 0.0, "max": -math.inf}
-# Two vectors at a time keep the processor busy through the long dependent chains of exp and log.
-_INTERLEAVE_FROM = 64
+_WIDEST = 16
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,12 @@ class _Nest:
         self.accumulators: dict[Store, Value] = {}
 
     def _width(self, lanes: int) -> int:
+        """Several vectors at a time keep the processor busy through the long dependent chains of exp and log."""
         length = self.plate.shape[-1]
-        if length >= _INTERLEAVE_FROM and all(
-            self._contiguous(a) or not a.varies(-1) for a in self.plate.accesses()
-        ):
-            return 2 * lanes
+        direct = all(self._contiguous(a) or not a.varies(-1) for a in self.plate.accesses())
+        widest = min(4 * lanes, _WIDEST) if direct else min(2 * lanes, _WIDEST // 2)
+        while 2 * lanes <= widest and length >= 12 * lanes:
+            lanes *= 2
         return min(lanes, 1 << (length - 1).bit_length())
 
     @staticmethod
@@ -110,9 +110,7 @@ class _Nest:
             total = b.reload(self.accumulators.pop(store), lanes=self.lanes)
             while total.lanes > 1:
                 half = total.lanes // 2
-                total = _combine(
-                    store.mode, b.shuffle(total, range(half)), b.shuffle(total, range(half, 2 * half))
-                )
+                total = _combine(store.mode, b.shuffle(total, range(half)), b.shuffle(total, range(half, 2 * half)))
             self._write(store, total, _Index(counters))
         return None
 
@@ -198,9 +196,7 @@ class _Nest:
 
     def _address(self, access: Access, index: _Index) -> Value:
         b = self.builder
-        pointer = b.element(
-            self.memory.buffer(access.buffer), self._offset(access.strides, index, access.start)
-        )
+        pointer = b.element(self.memory.buffer(access.buffer), self._offset(access.strides, index, access.start))
         if access.table is None:
             return pointer
         entry = b.element(

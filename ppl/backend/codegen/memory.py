@@ -49,14 +49,10 @@ class Memory:
     def _number(self, value: np.generic, kind: str) -> Value:
         slot = self.numbers.setdefault(value.tobytes(), len(self.numbers))
         constants = Value(self.builder, "%constants", "ptr")
-        return self.builder.load(
-            self.builder.element(constants, self.builder.literal(-1 - slot, "i64")), kind
-        )
+        return self.builder.load(self.builder.element(constants, self.builder.literal(-1 - slot, "i64")), kind)
 
     def integer(self, n: int) -> Value:
-        return (
-            self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64")
-        )
+        return self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64")
 
     def scalar(self, x: float) -> Value:
         return self.builder.literal(x) if x in _LITERALS else self._number(np.float64(x), "double")

@@ -34,13 +34,9 @@ def _cost(plate: Plate, axis: int, lanes: int) -> float:
     return (vectors * (len(plate.steps) + 2 * lanes * scattered) + 8 * reduced + 4) / plate.shape[axis]
 
 
-def _remapped(
-    plate: Plate, shape: Shape, strides: Callable[[Shape], Shape], array: Callable[[Array], Array]
-) -> Plate:
+def _remapped(plate: Plate, shape: Shape, strides: Callable[[Shape], Shape], array: Callable[[Array], Array]) -> Plate:
     def access(old: Access) -> Access:
-        return replace(
-            old, strides=strides(old.strides), table=None if old.table is None else array(old.table)
-        )
+        return replace(old, strides=strides(old.strides), table=None if old.table is None else array(old.table))
 
     steps = [
         access(step)
@@ -74,6 +70,4 @@ def _merged(plate: Plate, axis: int) -> Plate:
     def join(shape: Shape) -> Shape:
         return (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
 
-    return _remapped(
-        plate, join(plate.shape), lambda s: s[:axis] + s[axis + 1 :], lambda a: a.reshape(join(a.shape))
-    )
+    return _remapped(plate, join(plate.shape), lambda s: s[:axis] + s[axis + 1 :], lambda a: a.reshape(join(a.shape)))

@@ -162,9 +162,7 @@ def power(base: Value, exponent: Value) -> Value:
         return per_lane("pow", base, exponent)
     size = exp(b.select(b.compare("oeq", exponent, 0.0), 0.0, exponent * log(abs(base))))
     remainder = exponent - b.intrinsic("floor", exponent * 0.5) * 2.0
-    sign = b.select(
-        b.compare("oeq", remainder, 0.0), 1.0, b.select(b.compare("oeq", remainder, 1.0), -1.0, math.nan)
-    )
+    sign = b.select(b.compare("oeq", remainder, 0.0), 1.0, b.select(b.compare("oeq", remainder, 1.0), -1.0, math.nan))
     return b.select(base < 0.0, sign * size, size)
 
 

@@ -16,7 +16,7 @@ Pointer = Any
 WIDTH = 4
 
 # Without Numba's runtime a kernel can neither allocate nor count references.
-kernel: Callable[[Callable[..., Any]], Any] = njit(  # type: ignore[call-overload]
+kernel: Callable[[Callable[..., Any]], Any] = njit(
     error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
 )
 
@@ -37,14 +37,10 @@ class _QuadModel(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-def _primitive(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+def _primitive(generate: Callable[..., Any], signature: Any) -> Any:
     """Make `generate(builder, *operands)` callable from a kernel."""
-
-    def define(generate: Callable[..., Any]) -> Any:
-        _register(generate, signature, generate)
-        return generate
-
-    return define
+    _register(generate, signature, generate)
+    return generate
 
 
 def _register(key: Any, signature: Any, generate: Callable[..., Any]) -> None:
@@ -94,12 +90,12 @@ def _total(builder: Any, vector: Any) -> Any:
     return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
 
 
-doubles = _primitive(_DOUBLES(types.intp))(_doubles)
-shift = _primitive(_DOUBLES(_DOUBLES, types.intp))(_shift)
-load = _primitive(_QUAD(_DOUBLES, types.intp))(_load)
-store = _primitive(_QUAD(_DOUBLES, types.intp, _QUAD))(_store)
-splat = _primitive(_QUAD(types.float64))(_splat)
-total = _primitive(types.float64(_QUAD))(_total)
+doubles = _primitive(_doubles, _DOUBLES(types.intp))
+shift = _primitive(_shift, _DOUBLES(_DOUBLES, types.intp))
+load = _primitive(_load, _QUAD(_DOUBLES, types.intp))
+store = _primitive(_store, _QUAD(_DOUBLES, types.intp, _QUAD))
+splat = _primitive(_splat, _QUAD(types.float64))
+total = _primitive(_total, types.float64(_QUAD))
 
 
 def _call(_context: Any, function: Any, source: Any, target: Any, constants: Any, work: Any) -> Any:

@@ -59,6 +59,7 @@ def transition(chain: Any, rng: Any, directions: int) -> None:
 
     weight, accepted, steps, depth = 1.0, 0.0, 0, 0
     turned = diverged = False
+    worst = 0.0
     while depth < chain.max_depth and not turned:
         forward = (directions >> depth) & 1
         end, other = (front, back) if forward else (back, front)
@@ -71,8 +72,9 @@ def transition(chain: Any, rng: Any, directions: int) -> None:
             log_density, energy = leapfrog(chain, end, step)
             steps += 1
             if not -math.inf < energy - start < _DIVERGENCE:
-                diverged = True
+                diverged, worst = True, math.inf
                 break
+            worst = max(worst, energy - start)
             leaf_weight = math.exp(min(start - energy, _LARGEST_LOG_WEIGHT))
             accepted += min(leaf_weight, 1.0)
             new_weight += leaf_weight
@@ -84,9 +86,7 @@ def transition(chain: Any, rng: Any, directions: int) -> None:
             first = run = last
             level, waiting = 0, row(chain, LEVELS)
             while (leaf >> level) & 1 and not turned:
-                turned = _merge(
-                    waiting, shift(waiting, n), shift(waiting, 2 * n), first, last, run, partial, n
-                )
+                turned = _merge(waiting, shift(waiting, n), shift(waiting, 2 * n), first, last, run, partial, n)
                 first, run = waiting, partial
                 level, waiting = level + 1, shift(waiting, 3 * n)
             if turned:
@@ -106,4 +106,4 @@ def transition(chain: Any, rng: Any, directions: int) -> None:
         turned = _merge(shift(other, 2 * n), inner, momenta, first, last, run, momenta, n)
 
     chain.depth, chain.steps, chain.acceptance = depth, steps, accepted / steps
-    chain.diverged, chain.saturated = diverged, not (turned or diverged)
+    chain.diverged, chain.saturated, chain.energy_error = diverged, not (turned or diverged), worst

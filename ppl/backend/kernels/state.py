@@ -14,7 +14,7 @@ _COUNTS = [
     "adapted",  # how many transitions the step size has learnt from
     *("depth", "steps", "diverged", "saturated"),  # of the last transition
 ]
-_REALS = ["log_density", "step_size", "target_accept", "acceptance", "energy"]
+_REALS = ["log_density", "step_size", "target_accept", "acceptance", "energy", "energy_error"]
 CHAIN = np.dtype(
     [
         *((name, np.intp) for name in _ADDRESSES + _COUNTS),
@@ -41,6 +41,7 @@ STATISTICS = (
     "acceptance_rate",
     "step_size",
     "tree_depth",
+    "max_energy_error",
     "n_steps",
     "diverging",
     "reached_max_treedepth",

@@ -38,11 +38,11 @@ def _adapt_scale(chain: Any) -> None:
 @kernel
 def _write_statistics(chain: Any, out: Pointer) -> None:
     out[0], out[1], out[2], out[3] = chain.log_density, chain.energy, chain.acceptance, chain.step_size
-    out[4] = chain.depth
+    out[4], out[5] = chain.depth, chain.energy_error
     # These gather over the transitions that thinning drops, so that it hides no trouble.
-    out[5] += chain.steps
-    out[6] += chain.diverged
-    out[7] += chain.saturated
+    out[6] += chain.steps
+    out[7] += chain.diverged
+    out[8] += chain.saturated
 
 
 @kernel

@@ -62,9 +62,7 @@ class Distribution:
 
     def __init__(self, **parameters: Any) -> None:
         family = type(self).__name__
-        self.parameters = {
-            name: as_expr(value, f"The {name} of {family}") for name, value in parameters.items()
-        }
+        self.parameters = {name: as_expr(value, f"The {name} of {family}") for name, value in parameters.items()}
 
     def __getitem__(self, name: str) -> Expr:
         return self.parameters[name]
@@ -89,9 +87,7 @@ class Distribution:
         """The one of several ways to give a parameter that the caller used."""
         given = {name: value for name, value in spellings.items() if value is not None}
         if len(given) != 1:
-            raise ModelError(
-                f"{type(self).__name__} takes exactly one of {' or '.join(f'{n}=' for n in spellings)}."
-            )
+            raise ModelError(f"{type(self).__name__} takes exactly one of {' or '.join(f'{n}=' for n in spellings)}.")
         return given
 
     def frame(self) -> tuple[Shape, Axes]:
@@ -112,11 +108,7 @@ class Distribution:
 
     def conditions(self) -> list[Expr]:
         """What the parameters must satisfy for the density to exist."""
-        return [
-            test
-            for name, value in self.parameters.items()
-            for test, *_ in self.domain(name).conditions(value)
-        ]
+        return [test for name, value in self.parameters.items() for test, *_ in self.domain(name).conditions(value)]
 
     def _check_alone(self) -> None:
         try:
@@ -155,9 +147,7 @@ class Distribution:
                 return f"array{list(x.shape)}" if x.shape else f"{float(x):g}"
             return x.detail["name"] if "name" in x.detail else f"f({mention(x)})"
 
-        return (
-            f"{type(self).__name__}({', '.join(f'{name}={show(x)}' for name, x in self.parameters.items())})"
-        )
+        return f"{type(self).__name__}({', '.join(f'{name}={show(x)}' for name, x in self.parameters.items())})"
 
 
 def as_shape(shape: Any) -> Shape:
@@ -170,6 +160,4 @@ def as_shape(shape: Any) -> Shape:
 
 def fits(inner: Shape, outer: Shape) -> bool:
     """Whether `inner` broadcasts up to `outer`."""
-    return len(inner) <= len(outer) and all(
-        a in (1, b) for a, b in zip(inner[::-1], outer[::-1], strict=False)
-    )
+    return len(inner) <= len(outer) and all(a in (1, b) for a, b in zip(inner[::-1], outer[::-1], strict=False))

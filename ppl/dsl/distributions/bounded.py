@@ -27,9 +27,7 @@ class Flat(_Interval):
     proper = False
 
     def __init__(self, *, lower: Any = None, upper: Any = None) -> None:
-        super().__init__(
-            **{name: bound for name, bound in (("lower", lower), ("upper", upper)) if bound is not None}
-        )
+        super().__init__(**{name: bound for name, bound in (("lower", lower), ("upper", upper)) if bound is not None})
 
     def formula(self, x: Expr) -> Expr:
         return as_expr(0.0)

@@ -56,9 +56,7 @@ class Normal(LocationScale):
     def location_and_scale(self) -> tuple[Expr, Expr]:
         if "sd" in self.parameters:
             return self["mean"], self["sd"]
-        return self["mean"], sqrt(self["variance"]) if "variance" in self.parameters else 1 / sqrt(
-            self["precision"]
-        )
+        return self["mean"], sqrt(self["variance"]) if "variance" in self.parameters else 1 / sqrt(self["precision"])
 
     def standard_formula(self, z: Expr) -> Expr:
         return -0.5 * z**2 - HALF_LOG_TWO_PI

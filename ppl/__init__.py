@@ -1,9 +1,10 @@
 """Bayesian models, differentiated by SymPy and sampled in compiled code."""
 
-from ppl.backend.plan import NUTS
+from ppl.backend.samplers import NUTS
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.bounded import Beta, Flat, Uniform
-from ppl.dsl.distributions.discrete import Bernoulli, Binomial, Poisson
+from ppl.dsl.distributions.categories import Categorical, Dirichlet, Multinomial
+from ppl.dsl.distributions.discrete import Bernoulli, Binomial, DiscreteUniform, Poisson
 from ppl.dsl.distributions.positive import (
     Exponential,
     Gamma,
@@ -55,8 +56,11 @@ __all__ = [
     "Bernoulli",
     "Beta",
     "Binomial",
+    "Categorical",
     "Cauchy",
     "ConvergenceWarning",
+    "Dirichlet",
+    "DiscreteUniform",
     "Distribution",
     "Exponential",
     "Flat",
@@ -70,6 +74,7 @@ __all__ = [
     "Logistic",
     "Model",
     "ModelError",
+    "Multinomial",
     "Normal",
     "Poisson",
     "SamplingError",

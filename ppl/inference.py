@@ -12,14 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ppl.backend.plan import Plan, choose
+from ppl.backend.plan import Plan
 from ppl.backend.points import read_point
+from ppl.backend.samplers import Request, read_method
 from ppl.dsl.model import Declarations, statements
 from ppl.dsl.replace import with_data
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.ir.graph import Array
 
 if TYPE_CHECKING:
+    from ppl.backend.assemble import Planned
     from ppl.backend.build import Compiler
     from ppl.results.fit import Fit
 
@@ -28,6 +30,7 @@ class Model(Declarations):
     """A Bayesian model. Declare its priors and observations, then call `fit`."""
 
     _compiled: Compiler | None = None
+    _plans: dict[tuple[Request, ...], Planned]
 
     def fit(
         self,
@@ -52,7 +55,8 @@ class Model(Declarations):
             warmup: The draws that each chain spends on adapting. By default, as many as it needs.
             thin: Keep one draw in this many. The chain runs for `draws * thin`.
             seed: The same seed gives the same draws on one kind of machine, whatever `cores` is.
-            method: "auto", "nuts", or `ppl.NUTS(...)`.
+            method: "auto", "gibbs", "nuts", "metropolis", "slice" or `ppl.NUTS(...)`; or a dict to these from the
+                name of an unknown, or from a tuple of names to be updated together.
             data: For this fit only: a dict of replacements for `data` inputs, or a frame for the table.
             init: Starting values by name, for some or all unknowns; or a list with a dict for each chain.
             check: Look for signs of trouble, and issue each as a `ConvergenceWarning`.
@@ -61,30 +65,22 @@ class Model(Declarations):
         """
         began = time.perf_counter()
         from ppl.backend import run
-        from ppl.backend.kernels.entry import entry_points
+        from ppl.backend.kernels import entry
         from ppl.results.fit import Fit
 
         model = self if data is None else with_data(self, data)
         settings = run.Settings.read(
-            draws=draws,
-            chains=chains,
-            warmup=warmup,
-            thin=thin,
-            seed=seed,
-            cores=cores,
-            init=init,
-            progress=progress,
+            draws=draws, chains=chains, warmup=warmup, thin=thin, seed=seed, cores=cores, init=init, progress=progress
         )
-        plan, compiler = model.plan(method), model._compiler()
-        sampler = plan.steps[-1].sampler
-        run.check_run_fits(compiler.layout.size, sampler, settings)
+        compiler = model._compiler()
+        run.check_run_fits(compiler.layout.size, settings)
         compiling = time.perf_counter()
-        target = compiler.target
+        target = model._planned(method).target
         compiled = time.perf_counter()
-        entry_points()
+        entry.advance()
         loading = compiling - began + time.perf_counter() - compiled
 
-        fit = Fit(compiler.statements, compiler.layout, plan, settings.seed, run.run(target, sampler, settings))
+        fit = Fit(compiler, target.scheme.plan, settings.seed, run.run(target, settings))
         sampled = time.perf_counter()
         for complaint in fit.warnings if check else ():
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
@@ -100,7 +96,7 @@ class Model(Declarations):
 
     def plan(self, method: Any = "auto") -> Plan:
         """Which sampler each unknown gets, and why. Print it."""
-        return choose(statements(self, "prior"), method)
+        return self._planned(method).scheme.plan
 
     def log_density(self, point: Any) -> float:
         """Log prior plus log likelihood, with every constant and no Jacobian; -inf outside the support.
@@ -140,8 +136,17 @@ class Model(Declarations):
 
         # Declarations are only ever added, so their number tells whether the compiled code is current.
         if self._compiled is None or len(self._compiled.statements) != len(self._statements):
-            self._compiled = Compiler(self._statements)
+            self._compiled, self._plans = Compiler(self._statements), {}
         return self._compiled
+
+    def _planned(self, method: Any) -> Planned:
+        from ppl.backend.assemble import Planned
+
+        compiler = self._compiler()
+        requests = read_method(method, compiler.priors)
+        if requests not in self._plans:
+            self._plans[requests] = Planned(compiler, requests)
+        return self._plans[requests]
 
     def _evaluate(self, point: Any) -> tuple[float, Array]:
         compiler = self._compiler()
@@ -153,7 +158,7 @@ class Model(Declarations):
         return -math.inf if math.isnan(value) else value, gradient
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_compiled": None}
+        return {**self.__dict__, "_compiled": None, "_plans": {}}
 
     def __repr__(self) -> str:
         lines = [

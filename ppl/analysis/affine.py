@@ -68,7 +68,7 @@ def _combine(node: Node, args: list[Affine]) -> Affine:
             second = args[1] if node.op == "add" else _scaled(args[1], np.array(-1.0))
             return Affine(np.asarray(first.known + second.known), first.parts + second.parts)
         case "take":
-            return _taken(first, node.args[0].shape, node.detail)
+            return taken(first, node.args[0].shape, node.detail)
         case "sum":
             return _summed(first, node.args[0].shape, node.detail)
     side = next(k for test in (lambda a: a.known, lambda a: not a.shape) for k in (0, 1) if test(node.args[k]))
@@ -85,7 +85,7 @@ def _scaled(form: Affine, factor: Array) -> Affine:
     return Affine(np.asarray(form.known * factor) if form.known.any() else form.known, parts)
 
 
-def _taken(form: Affine, shape: Shape, offsets: Array) -> Affine:
+def taken(form: Affine, shape: Shape, offsets: Array) -> Affine:
     index = np.unravel_index(offsets, shape) if shape else ()
 
     def pick(array: Array) -> Array:

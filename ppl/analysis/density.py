@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node
+from ppl.ir.graph import Node, Shape
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import apply, substitute
+from ppl.ir.whole import whole_range
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,34 +18,50 @@ class Term:
     statement: Statement
     density: Node
     conditions: tuple[Node, ...]
+    parameter_tests: int = 0  # how many of the conditions, the first, are about the parameters
+
+    @property
+    def shape(self) -> Shape:
+        """That of the statement's value, less the axes that make one event."""
+        value, dist = self.statement.value, self.statement.dist
+        return value.shape[: value.ndim - (dist.event_rank if dist else 0)]
+
+    def guards(self) -> list[Node]:
+        """0 where a condition holds and -inf where it fails, for those that can fail."""
+        return [apply("where", test, 0.0, -math.inf) for test in self.conditions if not _always(test)]
 
     def addends(self) -> list[Node]:
-        """Arrays whose elements add up to the term, and to -inf where a condition fails."""
-        size = self.statement.value.size
-        if not size:
-            return []
-        guards = [apply("where", test, 0.0, -math.inf) for test in self.conditions if not _always(test)]
-        return [apply("multiply", self.density, size / self.density.size), *guards]
+        """Arrays whose elements add up to the term."""
+        size = math.prod(self.shape)
+        return [apply("multiply", self.density, size / self.density.size), *self.guards()] if size else []
+
+
+def may_be_undefined(term: Term) -> bool:
+    """Whether the other unknowns can give it parameters at which it is no distribution."""
+    return not all(map(_always, term.conditions[: term.parameter_tests]))
 
 
 def _always(test: Node) -> bool:
     """Bounds count as met: exp(u) > 0 fails only by underflow, and then the density is not finite anyway."""
+    if test.op == "equal" and test.args[0].op == "floor":
+        return whole_range(test.args[1]) is not None
     return test.op in ("less", "less_equal") and value_range(test.args[0])[1] <= value_range(test.args[1])[0]
 
 
 def terms(statements: Iterable[Statement], *, in_support: bool) -> list[Term]:
-    """With `in_support`, the caller promises that every unknown lies in its prior's support."""
+    """With `in_support`, the caller promises that every continuous unknown lies in its prior's support."""
     found = []
     for statement in statements:
         dist, value = statement.dist, statement.value
         if statement.kind == "potential":
             found.append(Term(statement, value.node, ()))
         elif dist is not None:
-            tests: list[Expr] = dist.conditions()
-            if statement.kind == "observe" or not in_support:
-                tests += [test for test, *_ in dist.support.conditions(value)]
             # Tests of known values passed when they were declared.
-            found.append(Term(statement, dist.formula(value).node, tuple(t.node for t in tests if not t.node.known)))
+            tests = [test.node for test in dist.parameter_tests() if not test.node.known]
+            about_parameters = len(tests)
+            if statement.kind == "observe" or dist.support.whole or not in_support:
+                tests += [test.node for test, *_ in dist.support.conditions(value) if not test.node.known]
+            found.append(Term(statement, dist.formula(value).node, tuple(tests), about_parameters))
     return found
 
 

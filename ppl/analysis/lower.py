@@ -4,31 +4,37 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
 
 from ppl.ir import algebra
 from ppl.ir.graph import Node, Shape, walk
-from ppl.ir.interpret import evaluate
-from ppl.ir.plates import Access, Assignment, Buffer, Mode, Plate, Program, Store, dense_strides
+from ppl.ir.interpret import clamped, evaluate
+from ppl.ir.plates import Access, Assignment, Buffer, Call, Mode, Plate, Program, Store, dense_strides
 
 
 @dataclass(frozen=True)
 class Layout:
     """Where named arrays lie in one flat vector."""
 
-    starts: Mapping[str, int]
-    shapes: Mapping[str, Shape]
+    starts: Mapping[Any, int]
+    shapes: Mapping[Any, Shape]
     size: int
 
     @staticmethod
-    def of(arrays: Mapping[str, Node]) -> "Layout":
+    def of(arrays: Mapping[Any, Node]) -> "Layout":
         starts, size = {}, 0
         for name, node in arrays.items():
             starts[name] = size
             size += node.size
         return Layout(starts, {name: node.shape for name, node in arrays.items()}, size)
 
-    def part(self, name: str) -> slice:
+    def part(self, name: Hashable) -> slice:
         return slice(self.starts[name], self.starts[name] + math.prod(self.shapes[name]))
+
+
+NOTHING = Layout.of({})
 
 
 @dataclass(eq=False)
@@ -40,8 +46,8 @@ class _Site:
 
 
 class _Lowering:
-    def __init__(self, inputs: Layout) -> None:
-        self.inputs = inputs
+    def __init__(self, inputs: Layout, given: Layout) -> None:
+        self.inputs, self.given, self.state = inputs, given, Buffer("given", given.size)
         self.input = Buffer("input", inputs.size)
         self.sites: dict[Hashable, _Site] = {}
         self.readers: dict[Node, set[_Site | None]] = defaultdict(set)
@@ -68,6 +74,18 @@ class _Lowering:
             self.home[node] = first
             for arg in node.args:
                 self.readers[arg].add(first)
+        elif node.op == "scatter":
+            self.buffers[node] = Buffer("work", node.size)
+            site = self.sites[node] = _Site(Plate(np.broadcast_shapes(*(arg.shape for arg in node.args))))
+            for arg in node.args:
+                self.readers[arg].add(site)
+        elif node.op in ("gather", "extern"):
+            self.buffers[node] = Buffer("work", node.size)
+            self.readers[node.args[0]].add(None)
+            if node.args[0].known or node.args[0].op == "take":
+                self.site((node, 0), node.args[0])
+            if node.op == "gather":
+                self.site((node, 1), node.args[1])
         elif node.op != "input":
             self.buffers[node] = Buffer("work", node.size)
             for position, arg in enumerate(node.args):
@@ -82,8 +100,10 @@ class _Lowering:
 
     def load(self, node: Node) -> Access:
         source = node.args[0] if node.op == "take" else node
-        if source.op == "input":
+        if source.op == "input" and source.detail in self.inputs.starts:
             buffer, start = self.input, self.inputs.starts[source.detail]
+        elif source.op == "input":
+            buffer, start = self.state, self.given.starts[source.detail]
         else:
             buffer, start = self.buffers[source], 0
         if node.op == "take":
@@ -93,6 +113,21 @@ class _Lowering:
     def finish(self, site: _Site, root: Node, access: Access, mode: Mode) -> None:
         site.plate.stores.append(Store(access, self.value(site, root), mode))
         self.plates.append(site.plate)
+
+    def first_argument(self, node: Node) -> Access:
+        """Where the first argument of a gather or an extern lies in one piece, after copying it there if need be."""
+        source = node.args[0]
+        if (node, 0) not in self.sites:
+            return replace(self.load(source), strides=())
+        copy = Buffer("work", source.size)
+        self.finish(self.sites[node, 0], source, Access.whole(copy, source.shape), "set")
+        return Access(copy, 0, ())
+
+    def indexed(self, site: _Site, whole: Access, offsets: Node, size: int) -> Access:
+        rank = len(site.plate.shape)
+        if offsets.known:
+            return Access.at(whole.buffer, clamped(evaluate(offsets), size), whole.start).widened(rank)
+        return replace(whole, strides=(0,) * rank, computed=(self.value(site, offsets), size))
 
     def compute(self, node: Node) -> None:
         if node.elementwise:
@@ -106,6 +141,22 @@ class _Lowering:
             kept = tuple(1 if axis in node.detail else n for axis, n in enumerate(source.shape))
             mode: Mode = "add" if node.op == "sum" else "max"
             self.finish(self.sites[node, 0], source, Access.whole(self.buffers[node], kept), mode)
+        elif node.op == "gather":
+            site = self.sites[node, 1]
+            load = self.indexed(site, self.first_argument(node), node.args[1], node.args[0].size)
+            site.values[node] = site.plate.append(load)
+            self.finish(site, node, Access.whole(self.buffers[node], node.shape), "set")
+        elif node.op == "scatter":
+            site = self.sites[node]
+            self.finish(
+                site,
+                node.args[0],
+                self.indexed(site, Access(self.buffers[node], 0, ()), node.args[1], node.size),
+                "add",
+            )
+        elif node.op == "extern":
+            call = Call(*node.detail, self.first_argument(node), Access(self.buffers[node], 0, ()))
+            self.plates.append(Plate((), [call], [Store(Access(Buffer("work", 1), 0, ()), 0, "set")]))
         elif node.op in ("concatenate", "cumsum"):
             access, axis = Access.whole(self.buffers[node], node.shape), node.detail
             for position, part in enumerate(node.args):
@@ -122,9 +173,12 @@ def _running_sum(buffer: Buffer, shape: Shape, axis: int) -> Plate:
     return plate
 
 
-def lower(inputs: Layout, terms: Sequence[Node] = (), outputs: Sequence[Node] = ()) -> Program:
-    """A program that writes `outputs` end to end and returns the sum of every element of `terms`."""
-    lowering = _Lowering(inputs)
+def lower(inputs: Layout, terms: Sequence[Node] = (), outputs: Sequence[Node] = (), given: Layout = NOTHING) -> Program:
+    """A program that writes `outputs` end to end and returns the sum of every element of `terms`.
+
+    An input that is not among `inputs` is read from the chain's state, laid out as `given`.
+    """
+    lowering = _Lowering(inputs, given)
     output, result = Buffer("output", sum(node.size for node in outputs)), Buffer("work", 1)
     term_sites = [lowering.site(("terms", term.shape), term) for term in terms]
     output_sites = [lowering.site(("output", k), node) for k, node in enumerate(outputs)]

@@ -1,14 +1,15 @@
 """Map each unknown's support onto the whole real line. The transform follows from the bounds."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 
+from ppl.analysis.effects import Effect, location_and_scale
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node
+from ppl.ir.graph import Node, reduce
 from ppl.ir.ranges import value_range
-from ppl.ir.rewrite import ZERO, apply, broadcast, substitute
+from ppl.ir.rewrite import ZERO, apply, broadcast, log_sum_exp, move, substitute
 
 
 @dataclass(frozen=True)
@@ -23,19 +24,46 @@ class Transform:
     log_jacobian: Node
     inverse: Node
     centre: Node | None
+    effect: Effect | None
 
 
-def transforms(priors: Iterable[Statement]) -> dict[str, Transform]:
+def transforms(
+    priors: Iterable[Statement], declared: Container[str] = (), effects: Container[str] = ()
+) -> dict[str, Transform]:
+    """Discrete unknowns and those in `declared` keep their scale. Those in `effects` are standardised as well."""
     found: dict[str, Transform] = {}
     values: dict[Node, Node] = {}
     for prior in priors:
         assert prior.dist is not None
         support, free = prior.dist.support, prior.value.node
         lower, upper, centre = (_in_free(x, values) for x in (support.lower, support.upper, prior.dist.centre()))
-        value, log_jacobian, inverse = _between(free, lower, upper)
-        found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre)
+        if support.whole or prior.name in declared:
+            value, log_jacobian, inverse = free, ZERO, free
+        elif support.total is not None:
+            value, log_jacobian, inverse = _simplex(free)
+        else:
+            value, log_jacobian, inverse = _between(free, lower, upper)
+        effect = None
+        if prior.name in effects:
+            effect = Effect(free, *(substitute([x.node], values)[0] for x in location_and_scale(prior) or ()))
+            value, log_jacobian = substitute([value, log_jacobian], {free: effect.value})
+            log_jacobian, inverse = apply("add", log_jacobian, effect.log_jacobian), effect.standardised(inverse)
+        found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre, effect)
         values[free] = value
     return found
+
+
+def _simplex(x: Node) -> tuple[Node, ...]:
+    """Softmax. It ignores the sum of the coordinates, which therefore gets a normal density of its own."""
+    last, count = len(x.shape) - 1, x.shape[-1]
+
+    def across(node: Node) -> Node:
+        return move(node, lambda a: a[..., None])
+
+    logs, given = apply("subtract", x, across(log_sum_exp(x, (last,)))), apply("log", x)
+    spare = apply("multiply", -0.5 / count**2, apply("square", across(reduce("sum", x, [last]))))
+    inverse = apply("subtract", given, apply("divide", across(reduce("sum", given, [last])), count))
+    return apply("exp", logs), apply("add", logs, spare), inverse
 
 
 def _in_free(x: object, values: Mapping[Node, Node]) -> Node | None:

@@ -3,7 +3,8 @@
     double function(double *input, double *output, double *constants, double *work)
 
 Generated code draws no random numbers, allocates nothing and cannot fail. It works on whole vectors, so
-it may read, and write back unchanged, up to PADDING doubles past the end of any array.
+it may read, and write back unchanged, up to PADDING doubles past the end of any array. A chain's
+state, which a function may read besides its input, lies `state_room` doubles before `work`.
 """
 
 import ctypes
@@ -23,5 +24,19 @@ def allocate(size: int) -> Array:
     return block[skip : skip + size + PADDING][:size]
 
 
+def state_room(size: int) -> int:
+    return -(-size // 8) * 8 + PADDING
+
+
 def address(array: Array) -> int:
     return array.ctypes.data
+
+
+def allocate_rows(count: int, size: int) -> Array:
+    """(count, size) zeros, each row padded and on cache lines of its own."""
+    stride = state_room(size)
+    return allocate(count * stride).reshape(count, stride)[:, :size]
+
+
+def row_addresses(rows: Array) -> Array:
+    return address(rows) + rows.strides[0] * np.arange(len(rows))

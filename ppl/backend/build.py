@@ -1,4 +1,4 @@
-"""The order of the passes, from declarations to machine code."""
+"""The order of the passes, from a log density to machine code."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,15 +6,18 @@ from functools import cached_property
 
 from ppl.analysis import density
 from ppl.analysis.compress import compress
+from ppl.analysis.gaussian import KERNEL, with_gradient
 from ppl.analysis.gradient import differentiate
-from ppl.analysis.lower import Layout, lower
+from ppl.analysis.lower import NOTHING, Layout, lower
+from ppl.analysis.merge import merge_rows
 from ppl.analysis.scatter import spread_scatters
-from ppl.analysis.unconstrain import Transform, transforms
 from ppl.analysis.unroll import unroll
-from ppl.backend.codegen.jit import Function, compile_programs
+from ppl.backend.codegen import jit
+from ppl.backend.codegen.jit import Function
+from ppl.backend.kernels import entry
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node
-from ppl.ir.plates import Program
+from ppl.ir.plates import Call, Program
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Options:
 
     compress: bool = True
     unroll: bool = True
+    merge: bool = True
     spread: bool = True
     lanes: int | None = None
 
@@ -30,51 +34,54 @@ class Options:
 DEFAULT = Options()
 
 
-@dataclass(frozen=True)
-class Target:
-    """A posterior over free coordinates. `density` writes its gradient, and `recorder` the declared values."""
-
-    priors: Mapping[str, Statement]
-    layout: Layout
-    terms: Sequence[density.Term]
-    transforms: Mapping[str, Transform]
-    density: Function
-    recorder: Function
-
-
-def gradient_program(layout: Layout, addends: Sequence[Node], options: Options = DEFAULT) -> Program:
+def optimised(addends: Sequence[Node], options: Options = DEFAULT) -> Sequence[Node]:
     addends = compress(addends) if options.compress else addends
     addends = unroll(addends) if options.unroll else addends
-    program = differentiate(lower(layout, terms=addends))
+    return merge_rows(addends) if options.merge else addends
+
+
+def differentiated(
+    layout: Layout, addends: Sequence[Node], given: Layout = NOTHING, options: Options = DEFAULT
+) -> Program:
+    program = differentiate(lower(layout, terms=with_gradient(addends), given=given))
     return spread_scatters(program) if options.spread else program
 
 
-def compile_values(layout: Layout, node: Node) -> Function:
-    return compile_programs([lower(layout, outputs=unroll([node]))])[0]
+def gradient_program(layout: Layout, addends: Sequence[Node], options: Options = DEFAULT) -> Program:
+    return differentiated(layout, optimised(addends, options), options=options)
+
+
+def values_program(layout: Layout, nodes: Sequence[Node], given: Layout = NOTHING) -> Program:
+    return spread_scatters(lower(layout, outputs=unroll(nodes), given=given))
+
+
+def compiled(*programs: Program, lanes: int | None = None) -> list[Function]:
+    if any(isinstance(step, Call) for program in programs for plate in program.plates for step in plate.steps):
+        jit.provide(KERNEL, entry.elimination().address)
+    return jit.compile_programs(programs, lanes)
 
 
 class Compiler:
-    """The compiled forms of one set of declarations, each made when it is first needed."""
+    """The compiled forms of one set of declarations on their declared scale, each made when first needed."""
 
     def __init__(self, statements: Mapping[str, Statement], options: Options = DEFAULT) -> None:
         self.statements, self.options = dict(statements), options
         self.priors = {name: s for name, s in statements.items() if s.kind == "prior"}
         self.layout = Layout.of({name: prior.value.node for name, prior in self.priors.items()})
+        self._values: dict[Node, Function] = {}
+
+    def addends(self) -> list[Node]:
+        return [a for term in density.terms(self.statements.values(), in_support=False) for a in term.addends()]
 
     @cached_property
     def declared(self) -> Function:
-        """The log density and its gradient on the declared scale."""
-        addends = [a for term in density.terms(self.statements.values(), in_support=False) for a in term.addends()]
-        return compile_programs([gradient_program(self.layout, addends, self.options)], self.options.lanes)[0]
+        """The log density and its gradient."""
+        return compiled(gradient_program(self.layout, self.addends(), self.options), lanes=self.options.lanes)[0]
 
-    @cached_property
-    def target(self) -> Target:
-        maps = transforms(self.priors.values())
-        values = {self.priors[name].value.node: transform.value for name, transform in maps.items()}
-        terms = density.substituted(density.terms(self.statements.values(), in_support=True), values)
-        addends = [a for term in terms for a in term.addends()] + [t.log_jacobian for t in maps.values()]
-        programs = [
-            gradient_program(self.layout, addends, self.options),
-            lower(self.layout, outputs=[*values.values()]),
-        ]
-        return Target(self.priors, self.layout, terms, maps, *compile_programs(programs, self.options.lanes))
+    def values(self, node: Node) -> Function:
+        if node not in self._values:
+            self._values[node] = compiled(values_program(self.layout, [node]))[0]
+        return self._values[node]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Compiler, (self.statements, self.options)

@@ -2,140 +2,116 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
+from dataclasses import dataclass
 
 import numpy as np
 
 from ppl.backend import abi
-from ppl.backend.build import Target
-from ppl.backend.initialize import Start
-from ppl.backend.kernels import state
-from ppl.backend.kernels.entry import entry_points
-from ppl.backend.kernels.native import WIDTH
-from ppl.backend.metric import Metric, step_cost
+from ppl.backend.assemble import Target
+from ppl.backend.blocks import Blocks, assign
+from ppl.backend.codegen.jit import Function
+from ppl.backend.kernels import entry, state
 from ppl.ir.graph import Array
 
 # About a twentieth of a second. Native code ignores Ctrl-C, so it returns to Python this often.
-_CHUNK_OPERATIONS = 2e8
+_CHUNK_OPERATIONS = 200_000_000
 # Below this, handing a chunk to a thread costs more than it saves.
 _THREAD_OPERATIONS = 3e6
 
-
-def _padded(n: int) -> int:
-    return -(-n // WIDTH) * WIDTH
+Statistics = dict[str, Array]
 
 
-def _blocks(count: int, size: int) -> Array:
-    """(count, size) zeros, each row on cache lines of its own and padded for generated code."""
-    stride = -(-size // 8) * 8 + abi.PADDING
-    return abi.allocate(count * stride).reshape(count, stride)[:, :size]
+@dataclass(frozen=True)
+class Window:
+    """One block's stretch of warm-up, as (chain, draw, ...)."""
+
+    positions: Array
+    gradients: Array
+    statistics: Statistics
 
 
-def _addresses(blocks: Array) -> Array:
-    return abi.address(blocks) + blocks.strides[0] * np.arange(len(blocks))
+def map_rows(function: Function, rows: Array, work: int | None = None) -> Array:
+    """The output of `function` at each of `rows`, which run along all axes but the last."""
+    flat, width = rows.reshape(-1, rows.shape[-1]), function.output_size
+    result, scratch = abi.allocate(len(flat) * width).reshape(len(flat), width), abi.allocate(function.work_size)
+    chunk = _CHUNK_OPERATIONS // max(function.operations, flat.shape[1] * 100) + 1
+    source = abi.allocate(min(chunk, len(flat)) * flat.shape[1]).reshape(-1, flat.shape[1])
+    code = (function.address, abi.address(function.constants), work or abi.address(scratch))
+    for start in range(0, len(flat), chunk):
+        count = len(part := flat[start : start + chunk])
+        source[:count] = part
+        entry.map_rows()((*code, abi.address(source), flat.shape[1], abi.address(result[start:]), width, count))
+    return result.reshape(*rows.shape[:-1], width)
 
 
 class Chains:
-    """`report` hears how many transitions each chunk made. `pool` may be None, for no threads."""
+    """`report` hears how many sweeps each chunk made. `pool` may be None, for no threads."""
 
     def __init__(
         self,
         target: Target,
-        starts: Sequence[Start],
+        starts: Array,
         rngs: Sequence[np.random.Generator],
-        max_depth: int,
-        pool: Executor | None,
-        report: Callable[[int], None],
+        pool: Executor | None = None,
+        report: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.target, self.rngs, self.pool, self.report = target, rngs, pool, report
-        self.count, self.size = len(starts), target.layout.size
-        self.stride = _padded(self.size)
-        self.state = np.zeros(self.count, state.CHAIN)
-        self._vectors = _blocks(self.count, (state.LEVELS + 3 * max_depth) * self.stride)
-        self._work = _blocks(self.count, max(target.density.work_size, target.recorder.work_size))
-        self._scales = _blocks(self.count, self.stride)
-        self._rotations: dict[int, tuple[Array, Array]] = {}
-        self._steps_per_transition = 8.0
-        self.scales = self._scales[:, : self.size]
-        self.metric_kinds = ["diagonal"] * self.count
+        self.count = len(rngs)
+        room = abi.state_room(target.state.size)
+        self._memory = abi.allocate_rows(self.count, room + target.work_size)
+        self.state = self._memory[:, : target.state.size]
+        self.state[:, : target.swept.size] = starts
+        self.work = abi.row_addresses(self._memory) + 8 * room
+        self._records = np.zeros(self.count, state.CHAIN)
+        self._block_records = np.zeros((len(target.blocks), self.count), state.BLOCK)
+        assign(self._records, state=abi.row_addresses(self._memory), work=self.work, cost=target.operations)
+        assign(self._records, sweep_end=target.sweep_end, recorded=target.recorded, width=target.width)
+        self.blocks = [
+            Blocks(
+                code, records, self._home(code.spec.names[0], code.layout.size), self.work, len(target.scheme.sweep) > 1
+            )
+            for code, records in zip(target.blocks, self._block_records, strict=True)
+        ]
+        self._sweep_cost = target.operations + sum(8 * block.cost for block in self.blocks)
 
-        fields = {
-            "density": target.density.address,
-            "density_constants": abi.address(target.density.constants),
-            "recorder": target.recorder.address,
-            "recorder_constants": abi.address(target.recorder.constants),
-            "work": _addresses(self._work),
-            "vectors": _addresses(self._vectors),
-            "scale": _addresses(self._scales),
-            "size": self.size,
-            "stride": self.stride,
-            "max_depth": max_depth,
-            "log_density": [log_density for _, log_density, _ in starts],
-        }
-        for name, value in fields.items():
-            self.state[name] = value
-        self.point = self._vectors[:, : 2 * self.stride].reshape(self.count, 2, self.stride)[..., : self.size]
-        self.point[...] = [(position, gradient) for position, _, gradient in starts]
+    def _home(self, first: str, size: int) -> Array:
+        start = self.target.state.starts[first]
+        return self.state[:, start : start + size]
 
-    def set_metric(self, members: Sequence[int], metric: Metric) -> None:
-        n, kind, rank = self.size, metric.kind, len(metric.stretches)
-        weighted = (metric.stretches - 1)[:, None] * metric.directions
-        rows = self.stride if kind == "dense" else _padded(rank)
-        basis, weights = abi.allocate(2 * rows * self.stride).reshape(2, rows, self.stride)
-        if kind == "dense":
-            basis[:n, :n] = np.eye(n) + metric.directions.T @ weighted
-        else:
-            basis[:rank, :n], weights[:rank, :n] = metric.directions, weighted
-        self.scales[members] = metric.scale
-        self.state["rank"][members] = state.DENSE if kind == "dense" else rows
-        self.state["basis"][members], self.state["weighted_basis"][members] = (
-            abi.address(basis),
-            abi.address(weights),
-        )
-        for member in members:
-            self._rotations[member], self.metric_kinds[member] = (basis, weights), kind
+    def adapt(self, mode: int, draws: int) -> list[Window]:
+        """Warm up for a while."""
+        traces = [np.empty((self.count, draws, 2, block.stride)) for block in self.blocks]
+        for block, trace in zip(self.blocks, traces, strict=True):
+            block.records["trace"] = abi.row_addresses(trace)
+        return [
+            Window(trace[:, :, 0, : block.size], trace[:, :, 1, : block.size], statistics)
+            for block, trace, statistics in zip(self.blocks, traces, self._run(mode, draws, 1, traces), strict=True)
+        ]
 
-    def follow(self, chain: int, leader: int) -> None:
-        """Restart `chain` from where `leader` is."""
-        for name in ("log_density", "step_size", "rank", "basis", "weighted_basis"):
-            self.state[name][chain] = self.state[name][leader]
-        self.point[chain], self.scales[chain] = self.point[leader], self.scales[leader]
-        self.metric_kinds[chain], self._rotations[chain] = self.metric_kinds[leader], self._rotations[leader]
+    def sample(self, draws: int, thin: int = 1) -> tuple[Array, list[Statistics]]:
+        """Draws on the declared scale, as (chain, draw, value), and each block's statistics."""
+        trace = np.empty((self.count, draws, self.target.width))
+        self._records["trace"] = abi.row_addresses(trace)
+        return trace, self._run(state.SAMPLE, draws, thin, [trace])
 
-    def adapt(self, mode: int, draws: int) -> tuple[Array, Array, dict[str, Array]]:
-        """Warm up for a while. Returns the positions, the gradients and the statistics."""
-        trace = np.empty((self.count, draws, 2, self.stride))
-        statistics = self._run(mode, draws, 1, trace)
-        return trace[:, :, 0, : self.size], trace[:, :, 1, : self.size], statistics
-
-    def sample(self, draws: int, thin: int) -> tuple[Array, dict[str, Array]]:
-        """Draws on the declared scale, as (chain, draw, value), and their statistics."""
-        trace = np.empty((self.count, draws, self.size))
-        return trace, self._run(state.SAMPLE, draws, thin, trace)
-
-    def _run(self, mode: int, draws: int, thin: int, trace: Array) -> dict[str, Array]:
-        statistics = np.zeros((self.count, draws, len(state.STATISTICS)))
-        iterations, progress = draws * thin, self.state["iteration"]
-        fields = {"mode": mode, "thin": thin, "iteration": 0, "iterations": iterations}
-        for name, value in {
-            **fields,
-            "trace": _addresses(trace),
-            "statistics": _addresses(statistics),
-        }.items():
-            self.state[name] = value
-        advance, cost = entry_points()[0], step_cost(self.target.density.operations, self.size)
-        budget = int(_CHUNK_OPERATIONS / cost) + 1
-        worthwhile = iterations * self._steps_per_transition * cost > _THREAD_OPERATIONS
-        each = self.pool.map if self.pool and worthwhile else map
+    def _run(self, mode: int, draws: int, thin: int, traces: list[Array]) -> list[Statistics]:
+        statistics = np.zeros((len(self.blocks), self.count, draws, len(state.STATISTICS)))
+        for block, own in zip(self.blocks, statistics, strict=True):
+            block.records["statistics"] = abi.row_addresses(own)
+        iterations, progress, advance = draws * thin, self._records["iteration"], entry.advance()
+        assign(self._records, mode=mode, thin=thin, iteration=0, iterations=iterations)
+        each = self.pool.map if self.pool and iterations * self._sweep_cost > _THREAD_OPERATIONS else map
         done = 0
 
-        def chunk(k: int, _alive: object = (trace, statistics)) -> None:
+        def chunk(k: int, _alive: object = (traces, statistics)) -> None:
             # The arrays go with the call, so that they outlive it even if Ctrl-C unwinds this frame.
-            advance(self.state, k, self.rngs[k], budget)
+            advance(self._records, self._block_records, self.target.program, k, self.rngs[k], _CHUNK_OPERATIONS)
 
         while unfinished := np.flatnonzero(progress < iterations).tolist():
             list(each(chunk, unfinished))
             self.report(int(progress.sum()) - done)
             done = int(progress.sum())
-        named = dict(zip(state.STATISTICS, statistics.transpose(2, 0, 1), strict=True))
-        self._steps_per_transition = named["n_steps"].sum() / max(done, 1)
+        named = [dict(zip(state.STATISTICS, own.transpose(2, 0, 1), strict=True)) for own in statistics]
+        moves = sum(block.cost * own["n_steps"].sum() for block, own in zip(self.blocks, named, strict=True))
+        self._sweep_cost = self.target.operations + moves / max(done, 1)
         return named

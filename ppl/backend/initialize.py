@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ppl.analysis.density import Term
-from ppl.backend.build import Target
+from ppl.backend.assemble import Target
 from ppl.backend.points import read_point
 from ppl.dsl.arrays import first_true
-from ppl.dsl.checks import locate
+from ppl.dsl.checks import check_support, locate
+from ppl.dsl.distributions.base import fits
+from ppl.dsl.expression import as_expr
 from ppl.errors import ModelError, SamplingError
 from ppl.ir.graph import Array
 from ppl.ir.interpret import evaluate
@@ -21,29 +23,50 @@ from ppl.ir.interpret import evaluate
 _NEARER = [2.0 * 0.2**k for k in range(24)]
 _SEARCH = [2.0, 0.1, 1.0, 4.0, 1e-3, 8.0, 2.0, 16.0, 1e-6, 40.0, 1e3, 1e6] * 40
 
-Start = tuple[Array, float, Array]
+Start = tuple[Array, float]
 
 
-def starting_points(target: Target, init: Any, rngs: Sequence[np.random.Generator]) -> list[Start]:
-    """For each chain: free coordinates, their log density and its gradient."""
+def starting_points(target: Target, init: Any, rngs: Sequence[np.random.Generator]) -> Array:
+    """For each chain, the free coordinates of the unknowns in its sweep."""
     points = init if isinstance(init, list | tuple) else [{} if init is None else init]
     if points is init and len(points) != len(rngs):
         raise ModelError(f"init has {len(points)} points, but there are {len(rngs)} chains.")
+    given = [read_point(target.priors, point, "init") for point in points]
+    for values in given:
+        _check_support(target, values)
+    if not target.swept.size:
+        return np.empty((len(rngs), 0))
     with np.errstate(all="ignore"):
-        searches = [_Search(target, read_point(target.priors, point, "init")) for point in points]
-        return [search.start(rng) for search, rng in zip(itertools.cycle(searches), rngs)]
+        searches = [_Search(target, values) for values in given]
+        return np.array([search.start(rng)[0] for search, rng in zip(itertools.cycle(searches), rngs)])
+
+
+def _check_support(target: Target, values: Mapping[str, Array]) -> None:
+    for name, value in values.items():
+        prior = target.priors[name]
+        assert prior.dist is not None
+        try:
+            check_support(as_expr(value), prior.dist.support, f"The value of {name!r} in init")
+        except ModelError as error:
+            raise ModelError(f"{error}.") from None
 
 
 class _Search:
     def __init__(self, target: Target, given: Mapping[str, Array]) -> None:
-        self.target, self.given = target, given
-        self.evaluate = target.density.caller()
-        candidates = [self._at(point) for point in (self._prior_centre(), np.zeros(target.layout.size))]
+        self.target, self.layout = target, target.swept
+        self.given = {name: value for name, value in given.items() if name in self.layout.starts}
+        self.evaluate = target.start.caller()
+        unknowns = target.scheme.unknowns
+        self.discrete = {name: bounds for name in self.layout.starts if (bounds := unknowns[name].whole_range)}
+        # An unknown that is integrated out has no start. Where a prior's centre reads one, it reads 0.
+        self.absent = {name: np.broadcast_to(0.0, shape) for name, shape in target.state.shapes.items()}
+        candidates = [self._at(point) for point in (self._prior_centre(), np.zeros(self.layout.size))]
         self.base = max(candidates, key=lambda start: start[1])
 
     def _named(self, point: Array) -> dict[str, Array]:
-        layout = self.target.layout
-        return {name: point[layout.part(name)].reshape(shape) for name, shape in layout.shapes.items()}
+        return self.absent | {
+            name: point[self.layout.part(name)].reshape(shape) for name, shape in self.layout.shapes.items()
+        }
 
     def _free(self, name: str, value: Array, free: dict[str, Array]) -> Array:
         view = free[name]
@@ -53,25 +76,31 @@ class _Search:
         return result
 
     def _prior_centre(self) -> Array:
-        point = np.zeros(self.target.layout.size)
+        point = np.zeros(self.layout.size)
         free = self._named(point)
         for name, transform in self.target.transforms.items():
             value = self.given.get(name, evaluate(transform.centre, free) if transform.centre else None)
-            if value is not None:
+            if value is not None and name in self.layout.starts:
                 centre = self._free(name, np.broadcast_to(value, free[name].shape), free)
                 free[name][...] = np.where(np.isfinite(centre), centre, 0)
         return point
 
     def _at(self, point: Array) -> Start:
-        free = self._named(point) if self.given else {}
-        for name in filter(self.given.__contains__, free):
+        free = self._named(point) if self.given or self.discrete else {}
+        for name, bounds in self.discrete.items():
+            free[name][...] = np.clip(np.round(free[name]), *bounds)
+        for name in filter(self.given.__contains__, self.target.priors):
             free[name][...] = self._free(name, self.given[name], free)
         value, gradient = self.evaluate(point)
         usable = math.isfinite(value + gradient.sum() + point.sum())
-        return point, value if usable else -math.inf, gradient
+        return point, value if usable else -math.inf
 
     def _around(self, centre: Array, radius: float, rng: np.random.Generator) -> Start:
-        return self._at(centre + rng.uniform(-radius, radius, centre.size))
+        point = centre + rng.uniform(-radius, radius, centre.size)
+        for name, (lower, upper) in self.discrete.items():
+            if radius == _NEARER[0] and upper - lower < 1e15:
+                point[self.layout.part(name)] = rng.integers(lower, upper + 1, point[self.layout.part(name)].size)
+        return self._at(point)
 
     def start(self, rng: np.random.Generator) -> Start:
         base = self.base
@@ -99,23 +128,28 @@ class _Search:
                     f"init gives {name!r} the value {value[at]:g}{locate(at, prior.value.axes)}, "
                     f"which is not inside the support of {prior.dist}."
                 )
-        cause = next(filter(None, (self._fault(term, free) for term in self.target.terms)), "the gradient overflows")
+        declared = {name: evaluate(transform.value, free) for name, transform in self.target.transforms.items()}
+        terms = self.target.scheme.terms
+        cause = next(filter(None, (self._fault(term, declared) for term in terms)), "the gradient overflows")
         return SamplingError(
             f"No starting point with a finite density was found in {len(_SEARCH)} tries. At the first, {cause}. "
             "Check that the priors allow the data, or pass init=."
         )
 
-    def _fault(self, term: Term, free: Mapping[str, Array]) -> str | None:
+    def _fault(self, term: Term, declared: Mapping[str, Array]) -> str | None:
         statement = term.statement
-        density = evaluate(term.density, free)
+        density = evaluate(term.density, declared)
         for condition in term.conditions:
-            density = np.where(evaluate(condition, free), density, -np.inf)
-        density = np.broadcast_to(density, statement.value.shape)
+            density = np.where(_per_value(evaluate(condition, declared), term), density, -np.inf)
+        density = np.broadcast_to(density, term.shape)
         if np.isfinite(density).all():
             return None
         at = first_true(~np.isfinite(density))
-        declared = {name: evaluate(t.value, free) for name, t in self.target.transforms.items()}
-        parts = {"value": statement.value, **statement.dist.parameters} if statement.dist else {}
+        parts = (
+            {"value": statement.value, **statement.dist.parameters}
+            if statement.dist and not statement.dist.vector_parameters
+            else {}
+        )
         values = [f"{k} {np.broadcast_to(evaluate(x.node, declared), density.shape)[at]:g}" for k, x in parts.items()]
         unknowns = [f"{name} = {np.array2string(value, threshold=6)}" for name, value in list(declared.items())[:8]]
         return (
@@ -123,3 +157,9 @@ class _Search:
             + (f", with {', '.join(values)}" if values else "")
             + f" (where {', '.join(unknowns)})"
         )
+
+
+def _per_value(passed: Array, term: Term) -> Array:
+    """A test of vectors, as one result for each."""
+    dist = term.statement.dist
+    return passed.all(axis=-1) if dist and dist.vector_parameters and not fits(passed.shape, term.shape) else passed

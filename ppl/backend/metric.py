@@ -32,12 +32,16 @@ class Metric:
         rank = len(self.stretches)
         return "diagonal" if not rank else "dense" if 2 * rank >= self.scale.size else "low-rank"
 
+    def rotation(self, power: int) -> Array:
+        """R to a power, as a matrix."""
+        return np.eye(self.scale.size) + self.directions.T * (self.stretches**power - 1) @ self.directions
 
-def step_cost(operations: int, size: int) -> float:
+
+def step_cost(operations: int, size: int) -> int:
     return operations + _STEP_COST + _STEP_COST_PER_VALUE * size
 
 
-def estimate(positions: Array, gradients: Array, previous: Array, operations: int, allowance: float) -> Metric:
+def estimate(positions: Array, gradients: Array, previous: Array, cost: int, allowance: float) -> Metric:
     """From (chain, draw, value) arrays, spending about `allowance` operations. `previous` is the last scale."""
     x, g = (a - a.mean(axis=1, keepdims=True) for a in (positions, gradients))
     spread, steepness = (np.sqrt(np.einsum("cdv,cdv->v", a, a)) for a in (x, g))
@@ -62,8 +66,15 @@ def estimate(positions: Array, gradients: Array, previous: Array, operations: in
         again = np.sqrt(np.linalg.norm(x[cut:] @ directions.T, axis=0) / np.linalg.norm(g[cut:] @ directions.T, axis=0))
         stretches = np.clip(np.nan_to_num(again, nan=1.0), np.minimum(stretches, 1), np.maximum(stretches, 1))
         noise = 0.15
-    kept = _worth_keeping(stretches, noise, size, step_cost(operations, size))
+    kept = _worth_keeping(stretches, noise, size, cost)
     return Metric(scale, directions[kept], stretches[kept])
+
+
+def dense(positions: Array, gradients: Array) -> Metric | None:
+    """The whole of S, from (draw, value) arrays. None if some value or gradient never changed."""
+    x, g = (a - a.mean(axis=0) for a in (positions, gradients))
+    scale = np.sqrt(x.std(axis=0) / g.std(axis=0))
+    return Metric(scale, *_stretches(x / scale, g * scale)) if ((scale > 1e-150) & (scale < 1e150)).all() else None
 
 
 def _stretches(x: Array, g: Array) -> tuple[Array, Array]:

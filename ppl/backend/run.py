@@ -11,14 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl.backend import abi
-from ppl.backend.build import Target
-from ppl.backend.chains import Chains
-from ppl.backend.codegen.jit import Function
+from ppl.backend.assemble import Target
+from ppl.backend.blocks import KERNEL_NAMES, Blocks
+from ppl.backend.chains import Chains, Statistics
 from ppl.backend.initialize import starting_points
-from ppl.backend.kernels.entry import entry_points
-from ppl.backend.kernels.state import LEVELS, STATISTICS
-from ppl.backend.plan import NUTS
+from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
 from ppl.errors import ModelError, SamplingError
@@ -55,13 +52,23 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Kernel:
+    """What warm-up settled on for a block of unknowns. `metric` is that of the first chain."""
+
+    variables: tuple[str, ...]
+    name: str
+    metric: str
+    max_depth: int
+
+
+@dataclass(frozen=True)
 class Run:
     """`trace` is (chain, draw, value) on the declared scale."""
 
     trace: Array
-    statistics: dict[str, Array]
+    statistics: Statistics
     warmup: int
-    metrics: list[str]
+    kernels: list[Kernel]
     timings: dict[str, float]
 
 
@@ -77,21 +84,23 @@ def check_memory(doubles: int, what: str, remedy: str) -> None:
         )
 
 
-def check_run_fits(size: int, sampler: NUTS, settings: Settings) -> None:
-    rows = settings.draws + LEVELS + 3 * sampler.max_depth + 2 * (settings.warmup or USUAL_LENGTH)
+def check_run_fits(size: int, settings: Settings) -> None:
+    rows = settings.draws + 3 * state.LEVELS + 2 * (settings.warmup or USUAL_LENGTH)
     check_memory(
-        settings.chains * (rows * (size + len(STATISTICS)) + 1024),
+        settings.chains * (rows * (size + len(state.STATISTICS)) + 1024),
         f"The draws of {size:,} values",
         "Ask for fewer draws or chains: thin= stores fewer draws of a run as long.",
     )
 
 
-def run(target: Target, sampler: NUTS, settings: Settings) -> Run:
+def run(target: Target, settings: Settings) -> Run:
     began = time.perf_counter()
     count, workers = settings.chains, min(settings.cores, settings.chains)
     rngs = np.random.default_rng(settings.seed).spawn(count)
     starts = starting_points(target, settings.init, rngs)
-    planned = (USUAL_LENGTH if settings.warmup is None else settings.warmup) + settings.draws * settings.thin
+    # Independent draws need neither warm-up nor thinning.
+    length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)
+    planned = (USUAL_LENGTH if length is None else length) + settings.draws * thin
     with (
         Progress(count * planned, settings.progress) as progress,
         ThreadPoolExecutor(workers, "ppl") if workers > 1 else nullcontext() as pool,
@@ -100,25 +109,38 @@ def run(target: Target, sampler: NUTS, settings: Settings) -> Run:
         def extend(draws: int) -> None:
             progress.total += count * draws
 
-        chains = Chains(target, starts, rngs, sampler.max_depth, pool, progress.advance)
-        warm_up = WarmUp(chains, sampler, settings.warmup, extend)
-        warm_up.run()
+        chains = Chains(target, starts, rngs, pool, progress.advance)
+        warm_up = WarmUp(chains, length, extend)
+        if target.scheme.sweep:
+            warm_up.run()
         warmed, progress.stage = time.perf_counter(), "Sampling"
-        trace, statistics = chains.sample(settings.draws, settings.thin)
+        trace, statistics = chains.sample(settings.draws, thin)
+    _check_defined(target, trace)
     timings = {"warmup": warmed - began, "sampling": time.perf_counter() - warmed}
-    return Run(trace, statistics, warm_up.done, chains.metric_kinds, timings)
+    kernels = [
+        Kernel(b.spec.names, KERNEL_NAMES[b.kind], b.metrics[0].kind, b.spec.settings.max_depth) for b in chains.blocks
+    ]
+    return Run(trace, _combined(chains.blocks, statistics, trace.shape[:2]), warm_up.done, kernels, timings)
 
 
-def map_draws(function: Function, trace: Array) -> Array:
-    """The output of `function` at each draw, as (chain, draw, value)."""
-    chains, draws, size = trace.shape
-    rows, width = chains * draws, function.output_size
-    result, work = abi.allocate(rows * width).reshape(rows, width), abi.allocate(function.work_size)
-    chunk = int(2e8 / max(function.operations, 1)) + 1
-    source = abi.allocate(min(chunk, rows) * size).reshape(-1, size)
-    for start in range(0, rows, chunk):
-        block = trace.reshape(rows, size)[start : start + chunk]
-        source[: len(block)] = block
-        code = (function.address, abi.address(function.constants), abi.address(work))
-        entry_points()[1]((*code, abi.address(source), size, abi.address(result[start:]), width, len(block)))
-    return result.reshape(chains, draws, width)
+def _check_defined(target: Target, trace: Array) -> None:
+    """A Markov kernel rejects an undefined point, but an exact draw has nothing to fall back on."""
+    if not np.isnan(trace.max()):
+        return
+    start = 0
+    for name, node in target.scheme.unknowns.items():
+        if np.isnan(trace[..., start : start + node.size]).any():
+            raise SamplingError(
+                f"The conditional of {name!r} was undefined at some draws, so the posterior is probably improper, or "
+                "other unknowns reached values too extreme to compute with. Give it and them proper, tighter priors."
+            )
+        start += node.size
+
+
+def _combined(blocks: list[Blocks], statistics: list[Statistics], shape: tuple[int, ...]) -> Statistics:
+    """Those of the largest block that uses a gradient, with the trouble of all. Exact draws are always accepted."""
+    if not blocks:
+        return {"acceptance_rate": np.ones(shape), **{name: np.zeros(shape) for name in state.STATISTICS[-3:]}}
+    main = max(range(len(blocks)), key=lambda k: (blocks[k].kind <= state.INDEPENDENCE, blocks[k].size))
+    totals = {name: sum((own[name] for own in statistics), np.zeros(shape)) for name in state.STATISTICS[-3:]}
+    return {name: values for name, values in (statistics[main] | totals).items() if name != "lp"}

@@ -1,19 +1,18 @@
-"""Warm-up: reach the posterior, fit the metric, settle the step size.
+"""The warm-up schedule: reach the posterior, fit the metrics, settle the step sizes, choose the kernels.
 
 Every decision rests on draws and operation counts, never on the clock, so a seed fixes the result.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ppl.backend import metric
-from ppl.backend.chains import Chains
-from ppl.backend.kernels.state import EXPLORE, TUNE
-from ppl.backend.plan import DEEPEST_TREE, NUTS
-from ppl.ir.graph import Array
+from ppl.backend import selection
+from ppl.backend.chains import Chains, Window
+from ppl.backend.kernels.state import EXPLORE, NUTS, TUNE
+from ppl.backend.samplers import DEEPEST_TREE
+from ppl.backend.tuning import Tuner
 
 # The draws of each stage, and how deep its trees may grow while the metric is still poor.
 _EXPLORATION, _EXPLORATION_DEPTH = 25, 5
@@ -21,135 +20,136 @@ _WINDOWS = ((15, 6), (25, 7), (40, 8), (70, DEEPEST_TREE))
 _SETTLING = 50
 USUAL_LENGTH = _EXPLORATION + sum(draws for draws, _ in _WINDOWS) + _SETTLING
 _LONGEST = 1500
-_FEWEST_TO_JUDGE = 25
-_TARGETS = (0.8, 0.9, 0.95)
-# Warm-up is too short to meet a rare divergence, but it meets the lesser errors that go with one.
-_NEAR_DIVERGENCE, _RARE = 10.0, 0.004
-
-Statistics = dict[str, Array]
+_HIGHER_TARGETS = (0.9, 0.95)
+# Warm-up is too short to meet a rare divergence, but it meets the near misses that go with one.
+_RARE = 0.004
 
 
 class WarmUp:
     """Runs for exactly `length` draws, or with None for as long as the chains need. `extend` hears of more."""
 
-    def __init__(self, chains: Chains, sampler: NUTS, length: int | None, extend: Callable[[int], None]) -> None:
-        self.chains, self.sampler, self.length, self.extend = chains, sampler, length, extend
+    def __init__(self, chains: Chains, length: int | None, extend: Callable[[int], None] = lambda _: None) -> None:
+        self.chains, self.length, self.extend = chains, length, extend
         self.done = 0
-        self._most_steps = 1.0
+        self.tuners: list[Tuner] = []
 
     def run(self) -> None:
-        chains, state = self.chains, self.chains.state
-        chains.scales[...] = np.clip(np.abs(chains.point[:, 1]), 1, 1e100) ** -0.5
-        state["step_size"], state["target_accept"] = 0.25, self.sampler.target_accept or _TARGETS[0]
         with np.errstate(all="ignore"):
+            self.tuners = [Tuner(self.chains, block) for block in self.chains.blocks]
             if self.length is None:
                 self._run_as_needed()
             else:
                 self._run_for(self.length)
-        state["max_depth"] = self.sampler.max_depth
+        self._limit_depth(DEEPEST_TREE)
 
     def _run_for(self, length: int) -> None:
         share = length / USUAL_LENGTH
-        self._advance(EXPLORE, math.ceil(_EXPLORATION * share), _EXPLORATION_DEPTH)
+        self._explore(math.ceil(_EXPLORATION * share))
         for draws, depth in _WINDOWS:
             if draws * share >= 8:
                 self._window(int(draws * share), depth)
+        self._use_own_kernels()
         self._settle(length - self.done)
 
     def _run_as_needed(self) -> None:
-        while self._rising(self._advance(EXPLORE, _EXPLORATION, _EXPLORATION_DEPTH)[2]):
-            if not self._more(_EXPLORATION, within=_LONGEST // 4):
-                break
+        while self._rising(self._explore(_EXPLORATION)) and self._more(_EXPLORATION, within=_LONGEST // 4):
+            pass
         for draws, depth in _WINDOWS[:-1]:
             while self._rising(self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
                 pass
-        draws, depth = _WINDOWS[-1]
+        last = self._until_stable(*_WINDOWS[-1])
+        self._use_own_kernels()
+        choosing = [k for k, tuner in enumerate(self.tuners) if tuner.block.spec.choose]
+        for k in list(choosing):
+            if len(self.tuners[k].companies(last[k])) == 1 and selection.try_independence(
+                self.tuners[k].block,
+                last[k],
+                lambda k=k: self._trial(k),  # type: ignore[misc]
+            ):
+                choosing.remove(k)
+        if self.tuners and not any(tuner.block.records["target_accept"][0] for tuner in self.tuners):
+            self.extend(-_SETTLING)
+            return
+        settled = self._settle_cautiously(last)
+        for k in choosing:
+            selection.try_hmc(self.tuners[k].block, settled[k], lambda k=k: self._trial(k))  # type: ignore[misc]
+
+    def _until_stable(self, draws: int, depth: int) -> list[Window]:
         while True:
-            before = self.chains.scales.copy()
-            last = self._window(draws, depth)
-            moved = np.abs(np.log(self.chains.scales / before)).max() > math.log(3)
+            before = [tuner.block.scales.copy() for tuner in self.tuners]
+            windows = self._window(draws, depth)
+            unsettled = self._rising(windows) or any(
+                np.abs(np.log(tuner.block.scales / old)).max() > math.log(3)
+                or window.statistics["reached_max_treedepth"].mean() > 0.1
+                for tuner, old, window in zip(self.tuners, before, windows, strict=True)
+                if tuner.block.spec.smooth
+            )
             draws = 3 * draws // 2
-            if not ((moved or self._rising(last) or last["reached_max_treedepth"].mean() > 0.1) and self._more(draws)):
+            if not (unsettled and self._more(draws)):
+                return windows
+
+    def _settle_cautiously(self, last: list[Window]) -> list[Window]:
+        """Settle the step sizes, and again with smaller steps wherever trajectories came near to diverging."""
+        windows = self._settle(_SETTLING)
+        seen = [[earlier, later] for earlier, later in zip(last, windows, strict=True)]
+        for target in _HIGHER_TARGETS:
+            risky = [
+                tuner.block
+                for tuner, own in zip(self.tuners, seen, strict=True)
+                if tuner.block.kind == NUTS and tuner.block.spec.settings.target_accept is None
+                if np.mean(
+                    np.hstack([w.statistics["max_energy_error"][:, 10:] for w in own]) > selection.NEAR_DIVERGENCE
+                )
+                > _RARE
+            ]
+            if not risky:
                 break
-        errors = np.hstack([s["max_energy_error"][:, 10:] for s in (last, self._settle(_SETTLING))])
-        for target in _TARGETS[1:] if self.sampler.target_accept is None else ():
-            if np.mean(errors > _NEAR_DIVERGENCE) < _RARE:
-                break
+            for block in risky:
+                block.records["target_accept"] = target
             self.extend(_SETTLING)
-            self.chains.state["target_accept"] = target
-            errors = self._settle(_SETTLING)["max_energy_error"][:, 10:]
+            windows = self._settle(_SETTLING)
+            seen = [[window] for window in windows]
+        return windows
 
     def _more(self, draws: int, within: int = _LONGEST) -> bool:
         if self.done + draws <= within:
             self.extend(draws)
         return self.done + draws <= within
 
-    def _advance(self, mode: int, draws: int, depth: int) -> tuple[Array, Array, Statistics]:
-        self.chains.state["max_depth"] = min(depth, self.sampler.max_depth)
+    def _limit_depth(self, depth: int) -> None:
+        for block in self.chains.blocks:
+            block.records["max_depth"] = min(depth, block.spec.settings.max_depth)
+
+    def _advance(self, mode: int, draws: int, depth: int = DEEPEST_TREE) -> list[Window]:
+        self._limit_depth(depth)
         self.done += draws
         return self.chains.adapt(mode, draws)
 
-    def _tolerance(self) -> float:
-        """How far apart two typical log densities may be: their sd is about sqrt(size / 2)."""
-        return 3 + 3 * math.sqrt(self.chains.size / 2)
+    def _rising(self, windows: list[Window]) -> bool:
+        return any(tuner.rising(window) for tuner, window in zip(self.tuners, windows, strict=True))
 
-    def _rising(self, statistics: Statistics) -> bool:
-        density = statistics["lp"]
-        half = density.shape[1] // 2
-        return bool(((density[:, -half:] - density[:, :half]).sum(axis=1) > half * self._tolerance()).any())
+    def _explore(self, draws: int) -> list[Window]:
+        windows = self._advance(EXPLORE, draws, _EXPLORATION_DEPTH)
+        return [tuner.restandardize(w) for tuner, w in zip(self.tuners, windows, strict=True)] if draws else windows
 
-    def _companies(self, statistics: Statistics) -> list[list[int]]:
-        """Chains at about the same log density learn together. One that lags must not spoil the others."""
-        levels = statistics["lp"].mean(axis=1)
-        order = np.argsort(levels).tolist()
-        companies = [[order[0]]]
-        for chain in order[1:]:
-            if levels[chain] - levels[companies[-1][-1]] > self._tolerance():
-                companies.append([])
-            companies[-1].append(chain)
-        return companies
+    def _window(self, draws: int, depth: int) -> list[Window]:
+        windows = self._advance(TUNE, draws, depth)
+        for k, tuner in enumerate(self.tuners):
+            if depth < DEEPEST_TREE:
+                windows[k] = tuner.restandardize(windows[k])
+            tuner.fit_metric(windows[k])
+        return windows
 
-    def _window(self, draws: int, depth: int) -> Statistics:
-        chains, state = self.chains, self.chains.state
-        positions, gradients, statistics = self._advance(TUNE, draws, depth)
-        operations = chains.target.density.operations
-        self._most_steps = max(self._most_steps, statistics["n_steps"].mean())
-        companies = self._companies(statistics)
-        masses = [
-            self._log_mass(positions[c], gradients[c], statistics["lp"][c]) for c in companies[len(companies) == 1 :]
-        ]
-        lost = [c for c, mass in zip(companies, masses, strict=False) if mass < masses[-1] - self._tolerance()]
-        lost = lost if draws >= _FEWEST_TO_JUDGE and not self._rising(statistics) else []
-        for company in (c for c in companies if c not in lost):
-            # Fitting a metric may cost as much as some dozens of draws.
-            allowance = 40 * len(company) * self._most_steps * metric.step_cost(operations, chains.size)
-            fitted = metric.estimate(
-                positions[company], gradients[company], chains.scales[company[0]], operations, allowance
-            )
-            chains.set_metric(company, fitted)
-        for chain, leader in zip(itertools.chain(*lost), itertools.cycle(companies[-1])):
-            chains.follow(chain, leader)
-        state["adapted"] = 0
-        return statistics
+    def _use_own_kernels(self) -> None:
+        for tuner in self.tuners:
+            tuner.use_own_kernel()
 
-    @staticmethod
-    def _log_mass(positions: Array, gradients: Array, density: Array) -> float:
-        """Laplace's estimate of the mass of a region: its density times its volume.
+    def _settle(self, draws: int) -> list[Window]:
+        windows = self._advance(TUNE, draws)
+        for tuner, window in zip(self.tuners, windows, strict=True):
+            tuner.fix_step_size(window)
+        return windows
 
-        A chain is moved out of a local mode only when this is negligible. Modes that matter keep their chains,
-        so that R-hat reports them.
-        """
-        widths = np.sqrt(positions.std(axis=1) / gradients.std(axis=1))
-        return float(
-            density.mean() + np.log(np.where(np.isfinite(widths) & (widths > 0), widths, 1)).sum(axis=1).mean()
-        )
-
-    def _settle(self, draws: int) -> Statistics:
-        statistics = self._advance(TUNE, draws, DEEPEST_TREE)[2]
-        if draws:
-            steps = np.log(statistics["step_size"][:, draws // 2 :]).mean(axis=1)
-            for company in self._companies(statistics):
-                shared = steps[company].mean()
-                steps[company] = np.where(np.abs(steps[company] - shared) < 0.7, shared, steps[company])
-            self.chains.state["step_size"], self.chains.state["adapted"] = np.exp(steps), 0
-        return statistics
+    def _trial(self, k: int) -> Window:
+        self.extend(_SETTLING)
+        return self._advance(TUNE, _SETTLING)[k]

@@ -1,5 +1,6 @@
 """Subscripts: NumPy's rules, less the negative array entries that are how missing labels arrive."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +10,10 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.arrays import first_true, row_of
 from ppl.dsl.axes import PLAIN, Axes, Axis, Labelled
 from ppl.errors import ModelError
-from ppl.ir.graph import Array, Node
+from ppl.ir.graph import Array, Node, constant, positions
 from ppl.ir.interpret import evaluate
-from ppl.ir.rewrite import move
+from ppl.ir.rewrite import apply, gather, move
+from ppl.ir.whole import whole_range
 
 # Stands in a key for an array, which is an argument so that new data can replace it.
 ARRAY = "array"
@@ -54,8 +56,10 @@ def resolve(source: Labelled, parts: Sequence[Any]) -> tuple[list[Any], Axes, sl
             places.add(len(kept))
         else:
             if not part.node.known:
-                raise ModelError("an index must be data, but this one depends on an unknown")
-            if part.boolean:
+                _check_unknown(part, shape[axis])
+                key.append(np.zeros(part.node.shape, np.intp))
+                advanced.append((part.node.shape, part.axes))
+            elif part.boolean:
                 key += _mask(part, shape[axis:], source.axes[axis:])
                 advanced.append((key[-1].shape, (PLAIN,)))
             else:
@@ -71,8 +75,32 @@ def resolve(source: Labelled, parts: Sequence[Any]) -> tuple[list[Any], Axes, sl
 
 
 def index(source: Labelled, *arrays: Labelled, key: Sequence[Any]) -> tuple[Node, Axes]:
-    checked, axes, _ = resolve(source, expand(key, len(source.node.shape), arrays))
-    return move(source.node, lambda a: a[tuple(checked)]), axes
+    shape = source.node.shape
+    parts = expand(key, len(shape), arrays)
+    checked, axes, gathered = resolve(source, parts)
+    if all(array.node.known for array in arrays):
+        return move(source.node, lambda a: a[tuple(checked)]), axes
+    # An unknown index stands in the key as zeros, and its steps are added to the offsets that result.
+    offsets, axis = constant(positions(shape)[tuple(checked)]), 0
+    for part in parts:
+        if hasattr(part, "node") and not part.node.known:
+            aligned = move(part.node, lambda a: a[..., *[None] * (len(axes) - gathered.stop)])
+            offsets = apply("add", offsets, apply("multiply", aligned, math.prod(shape[axis + 1 :])))
+        axis += _axes_used(part)
+    return gather(source.node, offsets), axes
+
+
+def _check_unknown(part: Labelled, length: int) -> None:
+    if part.boolean:
+        raise ModelError("a mask cannot depend on an unknown. Use ppl.where")
+    bounds = whole_range(part.node)
+    if bounds is None:
+        raise ModelError("an index must be whole numbers, but this one depends on a continuous unknown")
+    if bounds[0] < 0 or bounds[1] >= length:
+        raise ModelError(
+            f"the unknown index may be from {bounds[0]:g} to {bounds[1]:g}, which is out of range for length {length}. "
+            "Indices start at 0"
+        )
 
 
 def _mask(part: Labelled, lengths: tuple[int, ...], axes: Axes) -> tuple[Array, ...]:

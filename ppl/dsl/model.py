@@ -57,7 +57,11 @@ class Declarations:
             if not fits(own[0], whole):
                 raise ModelError(f"its distribution has shape {own[0]}, which does not broadcast to {whole}")
             axes = labelled.broadcast([(whole, axes), own])[1]
-            value = Expr("unknown", graph.variable(name, whole), axes, detail={"name": name}, owner=self._identity)
+            self._check_events(dist, whole)
+            node, support = graph.variable(name, whole), dist.support
+            node.whole_range = support.range() if support.whole else None
+            detail = {"name": name, "simplex": support.total is not None and not support.whole}
+            value = Expr("unknown", node, axes, detail=detail, owner=self._identity)
             return self._add(Statement("prior", name, value, dist, shape, dims))
 
     def observe(self, name: str, dist: Distribution, value: Any) -> Expr:
@@ -82,6 +86,7 @@ class Declarations:
                     f"its distribution has shape {own[0]}, which does not broadcast to its value's {value.shape}"
                 )
             axes = labelled.broadcast([(value.shape, value.axes), own])[1]
+            self._check_events(dist, value.shape)
             check_support(value, dist.support, f"a value of {type(dist).__name__}")
             named = make("named", value, name=name)
             named.axes = axes
@@ -157,6 +162,11 @@ class Declarations:
         for parameter in dist.parameters.values():
             self._own(parameter)
         dist.check(self._checks)
+
+    @staticmethod
+    def _check_events(dist: Distribution, shape: Shape) -> None:
+        if dist.event_rank and shape[-dist.event_rank :] != (own := dist.frame()[0][-dist.event_rank :]):
+            raise ModelError(f"each value of {type(dist).__name__} has shape {own}, which {shape} does not end in")
 
     def _frame(self, default: Shape, shape: Any, dims: Any) -> tuple[Shape, Axes]:
         """The shape and axes that `shape` and `dims` ask for."""

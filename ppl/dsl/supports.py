@@ -1,9 +1,13 @@
 """The values that a variable or a parameter may take, declared as data."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-from ppl.dsl.expression import Expr, call
+from ppl.dsl.expression import Expr, as_expr, call
+from ppl.ir.graph import Node, Range
+from ppl.ir.ranges import value_range
+from ppl.ir.whole import whole_range
 
 
 @dataclass(frozen=True, eq=False)
@@ -11,6 +15,7 @@ class Support:
     """An interval of reals or of whole numbers. A bound is a number, an expression, or None for no bound.
 
     `open` leaves the bounds out. `infinite` admits infinities, as the bounds of an interval may be.
+    `total` is what the values must add up to along their last axis.
     """
 
     lower: Any = None
@@ -18,6 +23,7 @@ class Support:
     open: bool = False
     whole: bool = False
     infinite: bool = False
+    total: Any = None
 
     def conditions(self, x: Expr) -> list[tuple[Expr, str, Any]]:
         """What must hold of `x`: each test, its wording, and the bound that ends the wording."""
@@ -32,7 +38,19 @@ class Support:
             )
         if self.whole:
             tests.append((call("floor", x) == x, "a whole number", None))
+        if self.total is not None:
+            gap = abs(x.sum(-1, keepdims=True) - self.total)
+            tests.append((gap < 1e-6, "part of a row that sums to", self.total))
         return tests
+
+    def range(self) -> Range:
+        """Bounds on the values that hold whatever the unknowns are."""
+        ends = [(-math.inf, math.inf) if x is None else _range(as_expr(x).node) for x in (self.lower, self.upper)]
+        return ends[0][0], ends[1][1]
+
+
+def _range(node: Node) -> Range:
+    return whole_range(node) or value_range(node)
 
 
 REAL = Support()
@@ -40,4 +58,5 @@ BOUND = Support(infinite=True)
 POSITIVE = Support(0.0, open=True)
 NON_NEGATIVE = Support(0.0)
 PROBABILITY = Support(0.0, 1.0)
+SIMPLEX = Support(0.0, 1.0, total=1.0)
 COUNT = Support(0.0, whole=True)

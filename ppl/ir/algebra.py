@@ -72,6 +72,7 @@ FORMULAS: dict[str, Any] = {
     "log_gamma": _opaque("log_gamma", digamma)(A),
     "normal_cdf": _opaque("normal_cdf", _normal_density)(A),
     "log_normal_cdf": log_normal_cdf(A),
+    "tangent": _opaque("tangent", lambda _: sympy.S.One)(A),
     "finite_or_zero": finite_or_zero(A),
 }
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -15,7 +15,9 @@ Shape = tuple[int, ...]
 Range = tuple[float, float]
 
 ANY_VALUE: Range = (-math.inf, math.inf)
-STRUCTURAL = frozenset({"constant", "input", "take", "sum", "max", "cumsum", "concatenate"})
+STRUCTURAL = frozenset(
+    {"constant", "input", "take", "gather", "scatter", "sum", "max", "cumsum", "concatenate", "extern"}
+)
 
 
 class Node:
@@ -25,14 +27,31 @@ class Node:
     a take reads, or axes. A node is `known` when no input reaches it.
     """
 
-    __slots__ = ("args", "cached_range", "cached_value", "detail", "key", "known", "op", "shape")
+    __slots__ = (
+        "args",
+        "cached_range",
+        "cached_value",
+        "detail",
+        "inputs",
+        "key",
+        "known",
+        "op",
+        "shape",
+        "whole_range",
+    )
 
     def __init__(self, op: str, args: Sequence[Node], shape: Shape, detail: Any = None, salt: bytes = b"") -> None:
         self.op = op
         self.args = tuple(args)
         self.shape = shape
         self.detail = detail
-        self.known: bool = op != "input" and all(arg.known for arg in args)
+        self.inputs: frozenset[Hashable] = frozenset([detail] if op == "input" else ())
+        for arg in args:
+            if not arg.inputs <= self.inputs:
+                self.inputs = arg.inputs | self.inputs if self.inputs else arg.inputs
+        self.known: bool = op not in ("input", "extern") and all(arg.known for arg in args)
+        # For an input that only ever takes whole numbers, their range.
+        self.whole_range: Range | None = None
         self.cached_value: Array | None = detail if op == "constant" else None
         self.cached_range: Range | None = None
         head = f"{op}{shape}".encode()
@@ -66,7 +85,7 @@ def constant(values: Any) -> Node:
     return Node("constant", (), array.shape, array, _digest(np.ascontiguousarray(array)))
 
 
-def variable(name: str, shape: Shape, within: Range = ANY_VALUE) -> Node:
+def variable(name: Hashable, shape: Shape, within: Range = ANY_VALUE) -> Node:
     """An input, promised to lie `within` a closed range."""
     node = Node("input", (), shape, name, ascii((name, within)).encode())
     node.cached_range = within
@@ -93,6 +112,21 @@ def take(source: Node, offsets: Array) -> Node:
     if offsets.shape == source.shape and np.array_equal(offsets, positions(source.shape)):
         return source
     return Node("take", (source,), offsets.shape, offsets, _digest(np.ascontiguousarray(offsets, np.int64)))
+
+
+def gather(source: Node, offsets: Node) -> Node:
+    """`source.ravel()[offsets]`, where the offsets are computed. Any outside the source go to its nearest end."""
+    return Node("gather", (source, offsets), offsets.shape)
+
+
+def scatter(values: Node, offsets: Node, shape: Shape) -> Node:
+    """Zeros of `shape`, with each of `values` added at its flat offset. The two broadcast together."""
+    return Node("scatter", (values, offsets), shape)
+
+
+def extern(symbol: str, source: Node, table: Array, size: int) -> Node:
+    """The vector that `void symbol(double *source, int32 *table, double *target)` writes. No gradient flows."""
+    return Node("extern", (source,), (size,), (symbol, table), symbol.encode() + _digest(table))
 
 
 def reduce(op: str, source: Node, axes: Iterable[int]) -> Node:

@@ -25,6 +25,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "times": lambda a, b: np.where(a == 0, 0.0, a * b),
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
     "softplus": lambda x: np.logaddexp(0, x),
+    # Zero, with a derivative of one: it lets a gradient computed elsewhere be handed in.
+    "tangent": np.zeros_like,
     "erf": _special("erf"),
     "gammaln": _special("gammaln"),
     # gammaln where only a positive argument has meaning, which spares compiled code the reflection.
@@ -34,10 +36,19 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def clamped(offsets: Array, size: int) -> Array:
+    return np.asarray(np.clip(np.nan_to_num(offsets), 0, size - 1).astype(np.intp))
+
+
 def _compute(node: Node, args: list[Array]) -> Any:
     match node.op:
         case "take":
             return np.ravel(args[0])[node.detail]
+        case "gather":
+            return np.ravel(args[0])[clamped(args[1], args[0].size)]
+        case "scatter":
+            values, offsets = np.broadcast_arrays(args[0], clamped(args[1], node.size))
+            return np.bincount(offsets.ravel(), values.ravel(), node.size).reshape(node.shape)
         case "sum":
             return args[0].sum(node.detail)
         case "max":
@@ -49,7 +60,7 @@ def _compute(node: Node, args: list[Array]) -> Any:
     return FUNCTIONS[node.op](*args)
 
 
-def evaluate(root: Node, inputs: Mapping[str, Any] | None = None) -> Array:
+def evaluate(root: Node, inputs: Mapping[Any, Any] | None = None) -> Array:
     """The value of `root`. A known root remembers it, so the result must not be changed."""
     if root.cached_value is not None:
         return root.cached_value

@@ -15,10 +15,12 @@ Mode = Literal["set", "add", "max"]
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A flat run of doubles: the caller's input or output, or scratch space. All writes precede all reads,
-    except in a sequential plate."""
+    """A flat run of doubles: the caller's input or output, the rest of a chain's state, or scratch space.
 
-    space: Literal["input", "output", "work"]
+    All writes precede all reads, except in a sequential plate.
+    """
+
+    space: Literal["input", "given", "output", "work"]
     size: int
 
 
@@ -26,13 +28,15 @@ class Buffer:
 class Access:
     """The element `start + index . strides + table[index]` of a buffer, for each index of a plate.
 
-    `table` has one axis for each of the plate's, of length 1 where it does not vary.
+    `table` has one axis for each of the plate's, of length 1 where it does not vary. `computed` adds the
+    value of a step, held below a limit: (step, limit).
     """
 
     buffer: Buffer
     start: int
     strides: tuple[int, ...]
     table: Array | None = None
+    computed: tuple[int, int] | None = None
 
     @staticmethod
     def whole(buffer: Buffer, shape: Shape, start: int = 0) -> Access:
@@ -61,7 +65,7 @@ class Access:
         return self.strides[axis] != 0 or self.gathers(axis)
 
     def gathers(self, axis: int) -> bool:
-        return self.table is not None and self.table.shape[axis] > 1
+        return self.computed is not None or (self.table is not None and self.table.shape[axis] > 1)
 
 
 def dense_strides(shape: Shape) -> tuple[int, ...]:
@@ -91,7 +95,17 @@ class Store:
     mode: Mode
 
 
-Step = Access | Assignment | np.ndarray
+@dataclass(frozen=True, eq=False)
+class Call:
+    """A native function that reads one buffer and writes another, as `graph.extern` describes. Its value is 0."""
+
+    symbol: str
+    table: Array
+    source: Access
+    target: Access
+
+
+Step = Access | Assignment | Call | np.ndarray
 
 
 @dataclass
@@ -114,20 +128,28 @@ class Plate:
     def pruned(self) -> Plate:
         """The plate without the steps that no store needs."""
         needed = {store.source for store in self.stores}
+        needed.update(store.access.computed[0] for store in self.stores if store.access.computed)
         for position, step in reversed(list(enumerate(self.steps))):
             if position in needed and isinstance(step, Assignment):
                 needed.update(step.operands.values())
+            elif position in needed and isinstance(step, Access) and step.computed:
+                needed.add(step.computed[0])
         names = {old: new for new, old in enumerate(sorted(needed))}
-        steps = [
-            replace(step, operands={symbol: names[value] for symbol, value in step.operands.items()})
-            if isinstance(step, Assignment)
-            else step
-            for step in (self.steps[position] for position in names)
-        ]
-        return replace(self, steps=steps, stores=[replace(s, source=names[s.source]) for s in self.stores])
+
+        def renamed(step: Any) -> Any:
+            if isinstance(step, Assignment):
+                return replace(step, operands={symbol: names[value] for symbol, value in step.operands.items()})
+            if isinstance(step, Access) and step.computed:
+                return replace(step, computed=(names[step.computed[0]], step.computed[1]))
+            return step
+
+        stores = [Store(renamed(store.access), names[store.source], store.mode) for store in self.stores]
+        return replace(self, steps=[renamed(self.steps[position]) for position in names], stores=stores)
 
     def accesses(self) -> list[Access]:
-        return [step for step in self.steps if isinstance(step, Access)] + [s.access for s in self.stores]
+        loads = [step for step in self.steps if isinstance(step, Access)]
+        calls = [access for step in self.steps if isinstance(step, Call) for access in (step.source, step.target)]
+        return loads + calls + [store.access for store in self.stores]
 
 
 @dataclass(frozen=True)
@@ -142,4 +164,5 @@ class Program:
     @property
     def operations(self) -> int:
         """A count of scalar operations for one call: the planner's measure of cost."""
-        return sum(math.prod(plate.shape) * (len(plate.steps) + len(plate.stores)) for plate in self.plates)
+        calls = sum(10 * step.table.size for plate in self.plates for step in plate.steps if isinstance(step, Call))
+        return calls + sum(math.prod(plate.shape) * (len(plate.steps) + len(plate.stores)) for plate in self.plates)

@@ -27,7 +27,7 @@ def _hull(ranges: list[Range]) -> Range:
 def _bounds(node: Node, args: list[Range]) -> Range:
     low, high = args[0]
     match node.op:
-        case "take" | "max":
+        case "take" | "gather" | "max":
             return low, high
         case "negative":
             return -high, -low
@@ -44,7 +44,7 @@ def _bounds(node: Node, args: list[Range]) -> Range:
             return 0.0, 1.0 if high <= 0 else math.inf
         case "expm1":
             return -1.0 if low < 0 else 0.0, 0.0 if high <= 0 else math.inf
-        case "sum" | "cumsum":
+        case "sum" | "cumsum" | "scatter":
             return _product(args[0], (0.0, math.inf))
         case "where":
             return _hull(args[1:])

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.ir import graph
 from ppl.ir.graph import Array, Node, constant, elementwise
-from ppl.ir.interpret import evaluate, number
+from ppl.ir.interpret import clamped, evaluate, number
 from ppl.ir.ranges import non_negative, value_range
 
 ZERO, ONE = constant(0.0), constant(1.0)
@@ -43,6 +43,17 @@ def broadcast(source: Node, shape: graph.Shape) -> Node:
     return source if source.shape == shape else move(source, lambda a: np.broadcast_to(a, shape))
 
 
+def gather(source: Node, offsets: Node) -> Node:
+    """The elements of `source` at flat offsets, known or not."""
+    if source.size == 1:
+        return broadcast(move(source, lambda a: a.reshape(())), offsets.shape)
+    if offsets.known:
+        return move(source, lambda a: np.ravel(a)[clamped(evaluate(offsets), source.size)])
+    if source.op == "take":
+        return gather(source.args[0], gather(constant(source.detail), offsets))
+    return graph.gather(source, offsets)
+
+
 def add_all(nodes: Iterable[Node]) -> Node:
     return fold(lambda a, b: apply("add", a, b), nodes, ZERO)
 
@@ -66,6 +77,12 @@ def rebuild(node: Node, args: list[Node]) -> Node:
     match node.op:
         case "take":
             return graph.take(args[0], node.detail)
+        case "gather":
+            return gather(*args)
+        case "scatter":
+            return graph.scatter(args[0], args[1], node.shape)
+        case "extern":
+            return graph.extern(node.detail[0], args[0], node.detail[1], node.size)
         case "sum" | "max":
             return graph.reduce(node.op, args[0], node.detail)
         case "cumsum":

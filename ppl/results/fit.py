@@ -1,19 +1,19 @@
 """The result of a fit."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 import xarray
 
-from ppl.analysis.lower import Layout
-from ppl.backend.build import compile_values
+from ppl.backend.build import Compiler, optimised
+from ppl.backend.chains import map_rows
 from ppl.backend.plan import Plan
-from ppl.backend.run import Run, check_memory, map_draws
-from ppl.dsl.model import Statement
+from ppl.backend.run import Run, check_memory
 from ppl.errors import ModelError
-from ppl.ir.graph import Array
+from ppl.ir.graph import Array, reduce
+from ppl.ir.rewrite import add_all
 from ppl.results import convergence, export
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.variables import Labels
@@ -27,17 +27,17 @@ Names = str | Iterable[str] | None
 class Fit:
     """Draws from a posterior. `fit[name]` is a labelled array of an unknown or of a derived quantity.
 
-    `plan`, `seed`, `warmup` (draws for each chain), `metrics` (one for each chain) and `timings` (seconds)
+    `plan`, `seed`, `warmup` (draws for each chain), `kernels` (what warm-up chose) and `timings` (seconds)
     tell what ran.
     """
 
-    def __init__(self, statements: Mapping[str, Statement], layout: Layout, plan: Plan, seed: int, run: Run) -> None:
-        self.plan, self.seed, self.warmup, self.metrics = plan, seed, run.warmup, run.metrics
+    def __init__(self, compiler: Compiler, plan: Plan, seed: int, run: Run) -> None:
+        self.plan, self.seed, self.warmup, self.kernels = plan, seed, run.warmup, run.kernels
         self.timings = dict(run.timings)
-        self._statements, self._layout = statements, layout
+        self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
         self._trace, self._statistics = run.trace, run.statistics
         self._trace.flags.writeable = False
-        self._names = [name for name, s in statements.items() if s.kind in ("prior", "derive")]
+        self._names = [name for name, s in self._statements.items() if s.kind in ("prior", "derive")]
         self._derived: dict[str, Array] = {}
         self._diagnostics: dict[str, dict[str, Array]] = {}
         self._warnings: list[str] | None = None
@@ -70,7 +70,7 @@ class Fit:
             ]
             with np.errstate(all="ignore"):
                 self._warnings = convergence.complaints(
-                    variables, self._statistics, self.plan.steps[-1].sampler.max_depth
+                    variables, self._statistics, max((k.max_depth for k in self.kernels), default=0)
                 )
         return self._warnings
 
@@ -106,7 +106,9 @@ class Fit:
             "tuning_steps": self.warmup,
         }
         posterior = (self[name].copy() for name in self._chosen(names))
-        return export.datatree(posterior, self._statistics, self._statements, attributes)
+        total = add_all(reduce("sum", node, range(len(node.shape))) for node in optimised(self._compiler.addends()))
+        statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **self._statistics}
+        return export.datatree(posterior, statistics, self._statements, attributes)
 
     def _chosen(self, names: Names) -> list[str]:
         if names is not None:
@@ -125,7 +127,7 @@ class Fit:
                 raise KeyError(f"{name!r} is not an unknown or a derived quantity. The fit has {self._names}.")
             node = self._statements[name].value.node
             check_memory(self._trace[..., 0].size * node.size, f"The draws of {name!r}", "Derive a smaller part of it.")
-            self._derived[name] = map_draws(compile_values(self._layout, node), self._trace)
+            self._derived[name] = map_rows(self._compiler.values(node), self._trace)
             self._derived[name].flags.writeable = False
         return self._derived[name]
 

@@ -55,6 +55,11 @@ def host_lanes() -> int:
     return 8 if features.get("avx512f") else 4 if features.get("avx2") else 2
 
 
+def provide(symbol: str, address: int) -> None:
+    """Let generated code call a native function by name."""
+    llvm.add_symbol(symbol, address)
+
+
 def compile_programs(programs: Sequence[Program], lanes: int | None = None) -> list[Function]:
     emitted = [emit(program, lanes or host_lanes()) for program in programs]
     declarations = dict.fromkeys(line for code in emitted for line in code.declarations)

@@ -1,7 +1,7 @@
 """A program of plates as one LLVM function."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ppl.backend.codegen.memory import LARGEST_LITERAL, Memory, in_register
 from ppl.backend.codegen.schedule import schedule
 from ppl.backend.codegen.vectormath import at_least
 from ppl.ir.graph import Array
-from ppl.ir.plates import Access, Assignment, Buffer, Mode, Plate, Program, Step, Store, dense_strides
+from ppl.ir.plates import Access, Assignment, Buffer, Call, Mode, Plate, Program, Step, Store, dense_strides
 
 _IDENTITY: dict[Mode, float] = {"set": 0.0, "add": 0.0, "max": -math.inf}
 _WIDEST = 16
@@ -55,6 +55,7 @@ class _Index:
     counters: tuple[Value, ...]
     lanes: int = 1
     valid: Value | None = None
+    lane: int = 0
 
 
 class _Nest:
@@ -65,6 +66,7 @@ class _Nest:
         self.rank = len(plate.shape)
         self.lanes = 1 if plate.sequential or not plate.shape else self._width(lanes)
         self.accumulators: dict[Store, Value] = {}
+        self.values: list[Value] = []
 
     def _width(self, lanes: int) -> int:
         """Several vectors at a time keep the processor busy through the long dependent chains of exp and log."""
@@ -128,25 +130,34 @@ class _Nest:
             self._body(_Index((*counters, whole), lanes, valid))
 
     def _body(self, index: _Index) -> None:
-        values: list[Value] = []
+        self.values = []
         for step in self.plate.steps:
-            values.append(self._step(step, values, index))
+            self.values.append(self._step(step, index))
         for store in self.plate.stores:
-            value = self.builder.splat(values[store.source], index.lanes)
+            value = self.builder.splat(self.values[store.source], index.lanes)
             if store in self.accumulators:
                 self._update(self.accumulators[store], store.mode, value, index)
             else:
                 self._write(store, value, index)
 
-    def _step(self, step: Step, values: list[Value], index: _Index) -> Value:
+    def _step(self, step: Step, index: _Index) -> Value:
         b = self.builder
         if isinstance(step, Assignment):
-            return scalar.emit(b, step.formula, {symbol: values[k] for symbol, k in step.operands.items()})
+            return scalar.emit(b, step.formula, {symbol: self.values[k] for symbol, k in step.operands.items()})
         if isinstance(step, np.ndarray):
             if step.size == 1:
                 return self.memory.scalar(step.item())
             pointer = b.element(self.memory.array(step), self._offset(dense_strides(step.shape), index))
             return b.load(pointer, lanes=index.lanes if step.shape[-1] > 1 else 1)
+        if isinstance(step, Call):
+            b.declarations[f"declare void @{step.symbol}(ptr, ptr, ptr) nounwind"] = None
+            pointers = (
+                self._address(step.source, index),
+                self.memory.array(step.table),
+                self._address(step.target, index),
+            )
+            b.effect(f"call void @{step.symbol}({', '.join(map(str, pointers))})")
+            return b.literal(0)
         if in_register(step.buffer):
             return self.registers.get(step.buffer, b.literal(0))
         if index.lanes == 1 or not step.varies(-1):
@@ -184,7 +195,7 @@ class _Nest:
         steps: list[Value | float] = list(range(index.lanes))
         if index.valid is not None:
             steps = [self.builder.intrinsic("smin", index.valid - 1, step) for step in steps]
-        return [replace(index, counters=(*outer, first + step), lanes=1, valid=None) for step in steps]
+        return [_Index((*outer, first + step), lane=lane) for lane, step in enumerate(steps)]
 
     def _offset(self, strides: tuple[int, ...], index: _Index, start: int = 0) -> Value:
         offset = self.memory.integer(start)
@@ -197,6 +208,10 @@ class _Nest:
     def _address(self, access: Access, index: _Index) -> Value:
         b = self.builder
         pointer = b.element(self.memory.buffer(access.buffer), self._offset(access.strides, index, access.start))
+        if access.computed is not None:
+            position, last = self.values[access.computed[0]], self.memory.scalar(access.computed[1] - 1.0)
+            held = b.select(position > 0.0, b.select(position < last, position, last), 0.0)
+            pointer = b.element(pointer, b.cast("sext", b.extract(b.cast("fptosi", held, "i32"), index.lane), "i64"))
         if access.table is None:
             return pointer
         entry = b.element(

@@ -66,6 +66,8 @@ class Memory:
         return self._pointer("constants", self.arrays[key][0])
 
     def buffer(self, buffer: Buffer) -> Value:
+        if buffer.space == "given":
+            return self._pointer("work", -abi.state_room(buffer.size))
         return self._pointer(buffer.space, self.starts.get(buffer, 0))
 
     def constants(self) -> Array:

@@ -29,6 +29,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "times": lambda a, b: _where(a, a * b, 0.0),
     "divide": operator.truediv,
     "abs": abs,
+    "tangent": lambda a: a.builder.literal(0),
     "floor": lambda a: a.builder.intrinsic("floor", a),
     "minimum": lambda a, b: a.builder.intrinsic("minimum", a, b),
     "maximum": lambda a, b: a.builder.intrinsic("maximum", a, b),

@@ -5,66 +5,78 @@ Positions and gradients stay in the model's coordinates; momenta and forces are 
 
 from typing import Any
 
-from ppl.backend.kernels.native import WIDTH, Pointer, call, doubles, kernel, load, shift, splat, store, total
-from ppl.backend.kernels.state import DENSE, PROJECTED, SCRATCH
+from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, shift, splat, store, total
+from ppl.backend.kernels.state import DENSE, FRONT, POINT, PROJECTED, SCRATCH
+
+# The energy error past which a trajectory has diverged.
+DIVERGENCE = 1000.0
 
 
 @kernel
-def row(chain: Any, index: int) -> Pointer:
-    return shift(doubles(chain.vectors), index * chain.stride)
+def row(block: Any, index: int) -> Pointer:
+    return shift(doubles(block.vectors), index * block.stride)
 
 
 @kernel
-def _combine_rows(matrix: Pointer, rows: int, columns: int, weights: Pointer, target: Pointer) -> None:
+def combine_rows(matrix: Pointer, rows: int, columns: int, weights: Pointer, target: Pointer) -> None:
     """target = weights @ matrix"""
     for j in range(0, columns, WIDTH):
         a = b = c = d = splat(0.0)
         for i in range(0, rows, 4):
-            block = shift(matrix, i * columns + j)
-            a += load(block, 0) * splat(weights[i])
-            b += load(block, columns) * splat(weights[i + 1])
-            c += load(block, 2 * columns) * splat(weights[i + 2])
-            d += load(block, 3 * columns) * splat(weights[i + 3])
+            rows_at = shift(matrix, i * columns + j)
+            a += load(rows_at, 0) * splat(weights[i])
+            b += load(rows_at, columns) * splat(weights[i + 1])
+            c += load(rows_at, 2 * columns) * splat(weights[i + 2])
+            d += load(rows_at, 3 * columns) * splat(weights[i + 3])
         store(target, j, (a + b) + (c + d))
 
 
 @kernel
-def _rotate(chain: Any, source: Pointer, target: Pointer) -> None:
+def rotate(block: Any, source: Pointer, target: Pointer) -> None:
     """target = R source, where R is `basis` if dense, else I + weighted_basis' basis."""
-    n, basis = chain.stride, doubles(chain.basis)
-    if chain.rank == DENSE:
-        _combine_rows(basis, n, n, source, target)
+    n, basis = block.stride, doubles(block.basis)
+    if block.rank == DENSE:
+        combine_rows(basis, n, n, source, target)
         return
-    projected = row(chain, PROJECTED)
-    for k in range(0, chain.rank, 4):
-        block = shift(basis, k * n)
+    projected = row(block, PROJECTED)
+    for k in range(0, block.rank, 4):
+        rows_at = shift(basis, k * n)
         a = b = c = d = splat(0.0)
         for i in range(0, n, WIDTH):
             part = load(source, i)
-            a += load(block, i) * part
-            b += load(block, n + i) * part
-            c += load(block, 2 * n + i) * part
-            d += load(block, 3 * n + i) * part
+            a += load(rows_at, i) * part
+            b += load(rows_at, n + i) * part
+            c += load(rows_at, 2 * n + i) * part
+            d += load(rows_at, 3 * n + i) * part
         projected[k], projected[k + 1], projected[k + 2], projected[k + 3] = (
             total(a),
             total(b),
             total(c),
             total(d),
         )
-    _combine_rows(doubles(chain.weighted_basis), chain.rank, n, projected, target)
+    combine_rows(doubles(block.weighted_basis), block.rank, n, projected, target)
     for i in range(0, n, WIDTH):
         store(target, i, load(target, i) + load(source, i))
 
 
 @kernel
-def set_force(chain: Any, end: Pointer) -> None:
-    n, scale = chain.stride, doubles(chain.scale)
+def set_force(block: Any, end: Pointer) -> None:
+    n, scale = block.stride, doubles(block.scale)
     gradient, force = shift(end, n), shift(end, 3 * n)
-    scaled = row(chain, SCRATCH) if chain.rank else force
+    scaled = row(block, SCRATCH) if block.rank else force
     for i in range(0, n, WIDTH):
         store(scaled, i, load(scale, i) * load(gradient, i))
-    if chain.rank:
-        _rotate(chain, scaled, force)
+    if block.rank:
+        rotate(block, scaled, force)
+
+
+@kernel
+def depart(block: Any) -> float:
+    """Put the block's point at the FRONT end, beside the momentum that is there, and return the energy."""
+    front = row(block, FRONT)
+    copy(row(block, POINT), front, 2 * block.stride)
+    set_force(block, front)
+    return kick(front, block.stride, 0.0) - block.log_density
 
 
 @kernel
@@ -79,16 +91,16 @@ def kick(end: Pointer, n: int, time: float) -> float:
 
 
 @kernel
-def leapfrog(chain: Any, end: Pointer, step: float) -> tuple[float, float]:
+def leapfrog(block: Any, end: Pointer, step: float) -> tuple[float, float]:
     """Move an end by one step. Returns its log density and its energy."""
-    n, scale = chain.stride, doubles(chain.scale)
+    n, scale = block.stride, doubles(block.scale)
     kick(end, n, 0.5 * step)
     velocity = shift(end, 2 * n)
-    if chain.rank:
-        _rotate(chain, velocity, row(chain, SCRATCH))
-        velocity = row(chain, SCRATCH)
+    if block.rank:
+        rotate(block, velocity, row(block, SCRATCH))
+        velocity = row(block, SCRATCH)
     for i in range(0, n, WIDTH):
         store(end, i, load(end, i) + splat(step) * load(scale, i) * load(velocity, i))
-    log_density = call(chain.density, end, shift(end, n), chain.density_constants, chain.work)
-    set_force(chain, end)
+    log_density = call(block.density, end, shift(end, n), block.density_constants, block.work)
+    set_force(block, end)
     return log_density, kick(end, n, 0.5 * step) - log_density

@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import kick, leapfrog, row, set_force
+from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, leapfrog, row
 from ppl.backend.kernels.native import WIDTH, Pointer, copy, kernel, load, shift, splat, store, total
 from ppl.backend.kernels.state import BACK, CANDIDATE, FRONT, INNER, LEVELS, PARTIAL, POINT, TOTAL
 
-_DIVERGENCE = 1000.0
 # Weights are relative to the start. Only a chain still falling towards the posterior can gain this much.
 _LARGEST_LOG_WEIGHT = 600.0
 
@@ -41,37 +40,35 @@ def _merge(
 
 
 @kernel
-def transition(chain: Any, rng: Any, directions: int) -> None:
-    """Move the chain's point, from the momentum in FRONT. Bit k of `directions` is the way of doubling k."""
-    n = chain.stride
+def transition(block: Any, rng: Any, directions: int) -> None:
+    """Move the block's point, from the momentum in FRONT. Bit k of `directions` is the way of doubling k."""
+    n = block.stride
     point, candidate, back, front = (
-        row(chain, POINT),
-        row(chain, CANDIDATE),
-        row(chain, BACK),
-        row(chain, FRONT),
+        row(block, POINT),
+        row(block, CANDIDATE),
+        row(block, BACK),
+        row(block, FRONT),
     )
-    inner, momenta, partial = row(chain, INNER), row(chain, TOTAL), row(chain, PARTIAL)
-    copy(point, front, 2 * n)
-    set_force(chain, front)
-    start = chain.energy = kick(front, n, 0.0) - chain.log_density
+    inner, momenta, partial = row(block, INNER), row(block, TOTAL), row(block, PARTIAL)
+    start = block.energy = depart(block)
     copy(front, back, 4 * n)
     copy(shift(front, 2 * n), momenta, n)
 
     weight, accepted, steps, depth = 1.0, 0.0, 0, 0
     turned = diverged = False
     worst = 0.0
-    while depth < chain.max_depth and not turned:
+    while depth < block.max_depth and not turned:
         forward = (directions >> depth) & 1
         end, other = (front, back) if forward else (back, front)
-        step = chain.step_size if forward else -chain.step_size
+        step = block.step_size if forward else -block.step_size
         last = first = run = shift(end, 2 * n)
         copy(last, inner, n)
         new_weight = candidate_density = candidate_energy = 0.0
 
         for leaf in range(1 << depth):
-            log_density, energy = leapfrog(chain, end, step)
+            log_density, energy = leapfrog(block, end, step)
             steps += 1
-            if not -math.inf < energy - start < _DIVERGENCE:
+            if not -math.inf < energy - start < DIVERGENCE:
                 diverged, worst = True, math.inf
                 break
             worst = max(worst, energy - start)
@@ -84,7 +81,7 @@ def transition(chain: Any, rng: Any, directions: int) -> None:
 
             # Each trailing 1 of the leaf's number is a finished run of that level, waiting for this one.
             first = run = last
-            level, waiting = 0, row(chain, LEVELS)
+            level, waiting = 0, row(block, LEVELS)
             while (leaf >> level) & 1 and not turned:
                 turned = _merge(waiting, shift(waiting, n), shift(waiting, 2 * n), first, last, run, partial, n)
                 first, run = waiting, partial
@@ -101,9 +98,9 @@ def transition(chain: Any, rng: Any, directions: int) -> None:
         depth += 1
         if rng.random() * weight < new_weight:
             copy(candidate, point, 2 * n)
-            chain.log_density, chain.energy = candidate_density, candidate_energy
+            block.log_density, block.energy = candidate_density, candidate_energy
         weight += new_weight
         turned = _merge(shift(other, 2 * n), inner, momenta, first, last, run, momenta, n)
 
-    chain.depth, chain.steps, chain.acceptance = depth, steps, accepted / steps
-    chain.diverged, chain.saturated, chain.energy_error = diverged, not (turned or diverged), worst
+    block.depth, block.steps, block.acceptance = depth, steps, accepted / steps
+    block.diverged, block.saturated, block.energy_error = diverged, not (turned or diverged), worst

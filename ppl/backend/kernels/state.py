@@ -1,48 +1,64 @@
 """The memory of one chain, shared by the kernels and the Python that drives them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-_ADDRESSES = [
-    *("density", "density_constants", "recorder", "recorder_constants", "work"),
-    "vectors",  # the rows named below, each `stride` long
-    *("scale", "basis", "weighted_basis"),  # the metric
-    *("trace", "statistics"),  # where the current run writes
-]
-_COUNTS = [
-    *("size", "stride", "rank", "max_depth", "mode", "thin"),
-    *("iteration", "iterations"),  # done and wanted in the current run
-    "adapted",  # how many transitions the step size has learnt from
-    *("depth", "steps", "diverged", "saturated"),  # of the last transition
-]
-_REALS = ["log_density", "step_size", "target_accept", "acceptance", "energy", "energy_error"]
-CHAIN = np.dtype(
+
+def _record(integers: Sequence[str], reals: Sequence[str] = ()) -> Any:
+    # The gap keeps two threads' records off one cache line.
+    fields = [*((name, np.intp) for name in integers), *((name, np.float64) for name in reals)]
+    return np.dtype([*fields, ("gap", np.uint8, 64)], align=True)
+
+
+CHAIN = _record(
     [
-        *((name, np.intp) for name in _ADDRESSES + _COUNTS),
-        *((name, np.float64) for name in _REALS),
-        ("gap", np.uint8, 64),  # keeps two threads' chains off one cache line
-    ],
-    align=True,
+        *("state", "work", "trace"),  # addresses
+        *("sweep_end", "recorded", "width"),  # where the sweep's instructions end, and which values to record
+        *("mode", "thin", "cost"),
+        *("iteration", "iterations"),  # done and wanted in the current run
+    ]
 )
 
-# What a run does after each transition.
+# Unknowns that one Markov kernel moves together, in one chain.
+BLOCK = _record(
+    [
+        *("density", "density_constants", "value", "value_constants", "work"),  # with and without a gradient
+        "vectors",  # the rows named below, each `stride` long
+        *("scale", "basis", "weighted_basis"),  # the metric
+        *("trace", "statistics"),  # where the current run writes
+        *("kind", "size", "stride", "rank", "max_depth", "cost"),
+        "repeats",  # proposals in one transition
+        "shared",  # other steps change its density between transitions
+        "stale",  # its gradient, or at 2 its density too, is not that of its point
+        "adapted",  # how many transitions the step size has learnt from
+        *("depth", "steps", "diverged", "saturated"),  # of the last transition
+    ],
+    ["log_density", "step_size", "target_accept", "freedom", "acceptance", "energy", "energy_error"],
+)
+
+# What a run does after each sweep.
 EXPLORE, TUNE, SAMPLE = range(3)
 
-# The rank of a metric whose `basis` is the whole matrix.
+NUTS, HMC, INDEPENDENCE, METROPOLIS, SLICE, ENUMERATE, WALK = range(7)
+
+# An instruction is (operation, target, count, a, b), with offsets into the chain's state.
+RUN = 0  # generated code `a`, with constants `b`
+COPY = 1  # from `a`
+MOVE = 2  # block `a`
+NOISES = ("normal", "uniform", "log_gamma", "poisson", "binomial")  # parameters at `a` and `b`
+NORMAL, UNIFORM, LOG_GAMMA, POISSON, BINOMIAL = range(3, 8)
+
+# The rank of a metric whose `basis` is the whole matrix. Its `weighted_basis` is then the inverse.
 DENSE = -1
 
 # Rows of `vectors`. A point is a position and a gradient; an end of a trajectory is a point, its momentum
 # and its force. Each level of the tree holds a first momentum, a last momentum and a sum of momenta.
 POINT, CANDIDATE, PREVIOUS, BACK, FRONT = 0, 2, 4, 6, 10
-INNER, TOTAL, PARTIAL, SCRATCH, PROJECTED, LEVELS = range(14, 20)
+INNER, TOTAL, PARTIAL, SCRATCH, PROJECTED, CENTRE, LOWER, UPPER, LEVELS = range(14, 23)
 
 STATISTICS = (
-    "lp",
-    "energy",
-    "acceptance_rate",
-    "step_size",
-    "tree_depth",
-    "max_energy_error",
-    "n_steps",
-    "diverging",
-    "reached_max_treedepth",
+    *("lp", "energy", "acceptance_rate", "step_size", "tree_depth", "max_energy_error"),
+    *("n_steps", "diverging", "reached_max_treedepth"),
 )

@@ -1,48 +1,67 @@
 """The loops that Python calls: advance a chain, and apply generated code to many rows."""
 
-import math
 from typing import Any
 
+from ppl.backend.kernels import discrete, hmc, metropolis, noise, nuts, slicing, state
+from ppl.backend.kernels.adaptation import adapt_scale, adapt_step_size
 from ppl.backend.kernels.leapfrog import row
 from ppl.backend.kernels.native import Pointer, call, copy, doubles, kernel, shift
-from ppl.backend.kernels.nuts import transition
-from ppl.backend.kernels.state import EXPLORE, FRONT, POINT, PREVIOUS, SAMPLE, SCRATCH, STATISTICS
 
-_STATISTICS = len(STATISTICS)
-
-
-@kernel
-def _adapt_step_size(chain: Any) -> None:
-    """Robbins-Monro on the log step. The acceptance falls by about 0.5 for each unit, which sets the gain."""
-    gain = 2.0 / (1.0 + 0.4 * chain.adapted)
-    chain.step_size = min(chain.step_size * math.exp(gain * (chain.acceptance - chain.target_accept)), 1e3)
-    chain.adapted += chain.mode != EXPLORE
+_STATISTICS = len(state.STATISTICS)
+# How often a fixed proposal gives way to NUTS, which finds tails that the proposal may miss.
+_NUTS_SHARE = 1 / 16
 
 
 @kernel
-def _adapt_scale(chain: Any) -> None:
-    """Move each scale part of the way to sqrt(|dx / dg|), the Fisher estimate from the last two points.
+def _move(block: Any, rng: Any) -> None:
+    kind, point = block.kind, row(block, state.POINT)
+    if state.HMC <= kind <= state.INDEPENDENCE and rng.random() < _NUTS_SHARE:
+        kind = state.NUTS
+    block.acceptance, block.energy_error, block.depth, block.steps, block.diverged, block.saturated = 0, 0, 0, 0, 0, 0
+    block.stale = max(block.stale, 2 * block.shared)
+    if kind <= state.HMC:
+        if block.stale:
+            block.log_density = call(
+                block.density, point, shift(point, block.stride), block.density_constants, block.work
+            )
+        block.stale = 0
+        noise.fill_normal(rng, row(block, state.FRONT + 2), block.size)
+    elif block.stale == 2:
+        block.log_density, block.stale = metropolis.density_at(block, point), 1
 
-    Averaging logarithms forgets, within a few draws, gradients that were many orders of magnitude larger.
-    """
-    n, scale = chain.stride, doubles(chain.scale)
-    point, previous = row(chain, POINT), row(chain, PREVIOUS)
-    for i in range(chain.size):
-        moved = abs(point[i] - previous[i])
-        if moved > 0:
-            ratio = moved / (abs(point[n + i] - previous[n + i]) * scale[i] * scale[i])
-            limit = 1e4 if ratio < math.inf else 4.0
-            scale[i] *= max(min(ratio, limit), 1e-8) ** 0.15
+    if kind == state.NUTS:
+        nuts.transition(block, rng, int(rng.random() * 2.0**32))
+    elif kind == state.HMC:
+        hmc.transition(block, rng)
+    elif kind == state.INDEPENDENCE:
+        metropolis.independence(block, rng)
+    elif kind == state.METROPOLIS:
+        metropolis.random_walk(block, rng)
+    elif kind == state.SLICE:
+        slicing.transition(block, rng)
+    elif kind == state.ENUMERATE:
+        discrete.enumerate_each(block, rng)
+    else:
+        discrete.walk(block, rng)
+    block.energy = block.energy if kind <= state.HMC else 0.5 * block.size - block.log_density
 
 
 @kernel
-def _write_statistics(chain: Any, out: Pointer) -> None:
-    out[0], out[1], out[2], out[3] = chain.log_density, chain.energy, chain.acceptance, chain.step_size
-    out[4], out[5] = chain.depth, chain.energy_error
+def _report(block: Any, mode: int, draw: int) -> None:
+    out, n = shift(doubles(block.statistics), draw * _STATISTICS), block.stride
+    out[0], out[1], out[2], out[3] = block.log_density, block.energy, block.acceptance, block.step_size
+    out[4], out[5] = block.depth, block.energy_error
     # These gather over the transitions that thinning drops, so that it hides no trouble.
-    out[6] += chain.steps
-    out[7] += chain.diverged
-    out[8] += chain.saturated
+    out[6] += block.steps
+    out[7] += block.diverged
+    out[8] += block.saturated
+    if mode != state.SAMPLE:
+        copy(row(block, state.POINT), shift(doubles(block.trace), draw * 2 * n), 2 * n)
+        if block.target_accept:
+            adapt_step_size(block, mode == state.EXPLORE)
+        if mode == state.EXPLORE and block.kind == state.NUTS:
+            adapt_scale(block)
+            copy(row(block, state.POINT), row(block, state.PREVIOUS), 2 * n)
 
 
 @kernel
@@ -52,29 +71,35 @@ def _copy_exactly(source: Pointer, target: Pointer, length: int) -> None:
 
 
 @kernel
-def advance(chains: Any, index: int, rng: Any, budget: int) -> None:
-    """Run a chain until its run is done or it has used `budget` gradients. Where it pauses changes nothing."""
-    chain = chains[index]
-    n, point, momentum = chain.stride, row(chain, POINT), row(chain, FRONT + 2)
-    while chain.iteration < chain.iterations and budget > 0:
-        if chain.mode == EXPLORE:
-            copy(point, row(chain, PREVIOUS), 2 * n)
-        for i in range(n):
-            momentum[i] = rng.standard_normal() if i < chain.size else 0.0
-        transition(chain, rng, int(rng.random() * 2.0**32))
-        budget -= chain.steps
+def advance(chains: Any, blocks: Any, program: Any, index: int, rng: Any, budget: int) -> None:
+    """Sweep a chain until its run is done or it has used `budget` operations. Where it pauses changes nothing.
 
+    The instructions after `sweep_end` draw what was integrated out, so they run only for a draw that is kept.
+    """
+    chain = chains[index]
+    values = doubles(chain.state)
+    while chain.iteration < chain.iterations and budget > 0:
         draw = chain.iteration // chain.thin
         chain.iteration += 1
-        _write_statistics(chain, shift(doubles(chain.statistics), draw * _STATISTICS))
-        if chain.mode != SAMPLE:
-            copy(point, shift(doubles(chain.trace), draw * 2 * n), 2 * n)
-            _adapt_step_size(chain)
-            if chain.mode == EXPLORE:
-                _adapt_scale(chain)
-        elif chain.iteration % chain.thin == 0:
-            call(chain.recorder, point, row(chain, SCRATCH), chain.recorder_constants, chain.work)
-            _copy_exactly(row(chain, SCRATCH), shift(doubles(chain.trace), draw * chain.size), chain.size)
+        kept = chain.mode == state.SAMPLE and chain.iteration % chain.thin == 0
+        budget -= chain.cost
+        for k in range(len(program) if kept else chain.sweep_end):
+            operation, count, a, b = program[k, 0], program[k, 2], program[k, 3], program[k, 4]
+            target = shift(values, program[k, 1])
+            if operation == state.RUN:
+                call(a, values, target, b, chain.work)
+            elif operation == state.COPY:
+                _copy_exactly(shift(values, a), target, count)
+            elif operation == state.MOVE:
+                block = blocks[a, index]
+                _move(block, rng)
+                _report(block, chain.mode, draw)
+                _copy_exactly(row(block, state.POINT), target, count)
+                budget -= block.steps * block.cost
+            else:
+                noise.fill(rng, operation, target, count, shift(values, a), shift(values, b))
+        if kept:
+            _copy_exactly(shift(values, chain.recorded), shift(doubles(chain.trace), draw * chain.width), chain.width)
 
 
 @kernel

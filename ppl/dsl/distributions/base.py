@@ -27,6 +27,12 @@ class Noise:
     def __init__(self, rng: np.random.Generator, shape: Shape) -> None:
         self.rng, self.shape = rng, shape
 
+    def over(self, shape: Shape) -> Noise:
+        """The same source, for draws of another shape."""
+        twin = copy.copy(self)
+        twin.shape = shape
+        return twin
+
     def uniform(self) -> Expr:
         """Strictly between 0 and 1."""
         return as_expr((self.rng.integers(2**52, size=self.shape) + 0.5) / 2**52)
@@ -59,6 +65,10 @@ class Distribution:
 
     domains: ClassVar[dict[str, Support]] = {}
     proper = True
+    # How many last axes make one value. `formula` sums over them.
+    event_rank = 0
+    # Whether the last axis of every parameter lies within one distribution.
+    vector_parameters = False
 
     def __init__(self, **parameters: Any) -> None:
         family = type(self).__name__
@@ -106,8 +116,8 @@ class Distribution:
             data.check(value, finite=not self.domain(name).infinite)
             check_support(value, self.domain(name), f"the {name} of {type(self).__name__}")
 
-    def conditions(self) -> list[Expr]:
-        """What the parameters must satisfy for the density to exist."""
+    def parameter_tests(self) -> list[Expr]:
+        """What the parameters must satisfy for the density to exist, each in its parameter's shape."""
         return [test for name, value in self.parameters.items() for test, *_ in self.domain(name).conditions(value)]
 
     def _check_alone(self) -> None:
@@ -123,11 +133,14 @@ class Distribution:
         """
         self._check_alone()
         x = as_expr(x)
-        tests = [*self.conditions(), *(test for test, *_ in self.support.conditions(x))]
-        density = where(reduce(and_, tests, abs(x) < np.inf), self.formula(x), -np.inf)
+        inside = reduce(and_, (test for test, *_ in self.support.conditions(x)), abs(x) < np.inf)
+        events = tuple(range(-self.event_rank, 0))
+        tests = [(~inside).sum(events) == 0 if events else inside]
+        tests += [(~test).sum(-1) == 0 if self.vector_parameters else test for test in self.parameter_tests()]
+        density = where(reduce(and_, tests), self.formula(x), -np.inf)
         if density.owner is not None:
             return density
-        return np.where(np.isnan(evaluate(x.node)), np.nan, evaluate(density.node))[()]
+        return np.where(np.isnan(evaluate(x.node)).any(events), np.nan, evaluate(density.node))[()]
 
     def sample(self, shape: int | Shape | None = None, *, seed: Any = None) -> Array:
         """Independent draws. `shape` is their whole shape, by default that of the parameters."""
@@ -136,7 +149,7 @@ class Distribution:
             raise ModelError(f"{self} depends on an unknown, so it cannot be sampled outside its model.")
         own = self.frame()[0]
         shape = own if shape is None else as_shape(shape)
-        if not fits(own, shape):
+        if not fits(own, shape) or (self.event_rank and own[-1] != shape[-1]):
             raise ModelError(f"{self} has shape {own}, which does not broadcast to {shape}.")
         draws = evaluate(self.draw(Noise(np.random.default_rng(seed), shape)).node)
         return draws.astype(np.int64 if self.support.whole else np.float64)

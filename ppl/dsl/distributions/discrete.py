@@ -4,8 +4,8 @@ from typing import Any
 
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.real import log_gamma
-from ppl.dsl.expression import Expr, as_expr
-from ppl.dsl.math import sigmoid, xlogy
+from ppl.dsl.expression import Expr, as_expr, call
+from ppl.dsl.math import log, sigmoid, xlogy
 from ppl.dsl.supports import BOUND, COUNT, NON_NEGATIVE, PROBABILITY, Support
 
 
@@ -66,3 +66,26 @@ class Poisson(Distribution):
 
     def draw(self, noise: Noise) -> Expr:
         return noise.poisson(self["mean"])
+
+    def centre(self) -> Expr:
+        return self["mean"]
+
+
+class DiscreteUniform(Distribution):
+    """Each whole number from `lower` to `upper`, both included, with the same chance."""
+
+    def __init__(self, lower: Any, upper: Any) -> None:
+        super().__init__(lower=lower, upper=upper)
+
+    @property
+    def support(self) -> Support:
+        return Support(self["lower"], self["upper"], whole=True)
+
+    def domain(self, name: str) -> Support:
+        return Support(self["lower"] if name == "upper" else None, whole=True)
+
+    def formula(self, x: Expr) -> Expr:
+        return -log(self["upper"] - self["lower"] + 1)
+
+    def draw(self, noise: Noise) -> Expr:
+        return self["lower"] + call("floor", (self["upper"] - self["lower"] + 1) * noise.uniform())

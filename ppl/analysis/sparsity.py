@@ -1,0 +1,72 @@
+"""Plan the elimination of a sparse symmetric matrix with a right-hand side, once for every set of values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ppl.ir.graph import Array
+
+VALUE, GRADIENT, DRAW = range(3)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """The lower triangle, fill included, column by column in elimination order with the diagonal first.
+
+    Row and column `size` hold the right-hand side. `rank` is each unknown's place in the order.
+    """
+
+    size: int
+    rank: Array
+    keys: Array
+    tables: Array
+
+    @property
+    def entries(self) -> int:
+        return len(self.keys)
+
+    def position(self, i: Array, j: Array) -> Array:
+        a, b = self.rank[i], self.rank[j]
+        return np.asarray(np.searchsorted(self.keys, np.minimum(a, b) * (self.size + 1) + np.maximum(a, b)))
+
+    def table(self, mode: int) -> Array:
+        """What the kernel reads: a header, column starts, row numbers, and the target of each update in turn."""
+        return np.concatenate([[mode, self.size, self.entries, self.tables.size], self.tables]).astype(np.int32)
+
+
+def plan_elimination(structure: sparse.csr_array, most_updates: float) -> Pattern | None:
+    """None if it takes more than `most_updates` multiplications.
+
+    Unknowns with the fewest neighbours go first. That takes group levels before what they share, and inner
+    factors before outer ones, so that one factor, or nested ones, fill nothing in.
+    """
+    size = structure.shape[0]
+    order = np.argsort(np.diff(structure.indptr), kind="stable")
+    upper = sparse.csr_array(sparse.triu(structure[order][:, order], k=1))
+    if (np.diff(upper.indptr) ** 2.0).sum() / 2 > most_updates:
+        return None
+    neighbours, bounds = upper.indices.tolist(), upper.indptr.tolist()
+    inherited: dict[int, set[int]] = {}
+    rows: list[int] = []
+    starts, updates = [0], 0
+    for j in range(size):
+        below = sorted(inherited.pop(j, set()).union(neighbours[bounds[j] : bounds[j + 1]]))
+        if len(below) > 1:
+            inherited.setdefault(below[0], set()).update(below[1:])
+        rows += [j, *below, size]
+        starts.append(len(rows))
+        updates += (len(below) + 1) * (len(below) + 2) // 2
+        if updates > most_updates:
+            return None
+
+    row_of, start_of = np.array([*rows, size]), np.array(starts)
+    counts = np.diff(start_of) - 1
+    keys = np.append(np.repeat(np.arange(size), counts + 1), size) * (size + 1) + row_of
+    pairs = counts * (counts + 1) // 2
+    first_pair, targets = np.cumsum(pairs) - pairs, np.empty(updates, np.intp)
+    for count in np.unique(counts):
+        chosen = np.flatnonzero(counts == count)
+        a, b = (row_of[start_of[chosen, None] + 1 + k] for k in np.triu_indices(count))
+        targets[first_pair[chosen, None] + np.arange(a.shape[1])] = np.searchsorted(keys, a * (size + 1) + b)
+    return Pattern(size, np.append(np.argsort(order), size), keys, np.concatenate([start_of, row_of, targets]))

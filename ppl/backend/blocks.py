@@ -1,0 +1,98 @@
+"""The memory of one block in every chain: its point, its metric and its kernel's settings."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppl.backend import abi
+from ppl.backend.assemble import CompiledBlock
+from ppl.backend.kernels import state
+from ppl.backend.kernels.native import WIDTH
+from ppl.backend.metric import Metric, step_cost
+from ppl.ir.graph import Array
+
+KERNEL_NAMES = ("nuts", "hmc", "independence metropolis", "metropolis", "slice", "gibbs", "metropolis")
+
+
+def _padded(n: int) -> int:
+    return -(-n // WIDTH) * WIDTH
+
+
+def assign(records: Array, **fields: Any) -> None:
+    for name, value in fields.items():
+        records[name] = value
+
+
+class Blocks:
+    """`records` is this block's row of BLOCK records. `home` is its part of each chain's state."""
+
+    def __init__(self, code: CompiledBlock, records: Array, home: Array, work: Array, shared: bool) -> None:
+        self.code, self.spec, self.records, self.home = code, code.spec, records, home
+        self.count, self.size = home.shape
+        self.stride = _padded(self.size)
+        rows = state.LEVELS + 3 * self.spec.settings.max_depth
+        self._vectors = abi.allocate_rows(self.count, rows * self.stride)
+        self.vectors = self._vectors.reshape(self.count, rows, self.stride)[..., : self.size]
+        self._scales = abi.allocate_rows(self.count, self.stride)
+        self.scales = self._scales[:, : self.size]
+        self.scales[...] = 1
+        self.metrics = [Metric.diagonal(np.ones(self.size))] * self.count
+        self._rotations: dict[int, Array] = {}
+        self.cost = step_cost(code.density.operations, self.size)
+        assign(
+            records,
+            density=code.density.address,
+            density_constants=abi.address(code.density.constants),
+            work=work,
+            vectors=abi.row_addresses(self._vectors),
+            scale=abi.row_addresses(self._scales),
+            size=self.size,
+            stride=self.stride,
+            cost=self.cost,
+            shared=shared,
+        )
+        for name, node in code.unknowns.items():
+            if node.whole_range:
+                bounds = self.vectors[..., code.layout.part(name)]
+                bounds[:, state.LOWER], bounds[:, state.UPPER] = node.whole_range
+        self.place(home)
+
+    @property
+    def position(self) -> Array:
+        return self.vectors[:, state.POINT]
+
+    @property
+    def kind(self) -> int:
+        return int(self.records["kind"][0])
+
+    def place(self, positions: Array) -> None:
+        self.position[...] = self.vectors[:, state.PREVIOUS] = self.home[...] = positions
+        self.records["stale"] = 2
+
+    def use(self, kind: int, *, repeats: int = 1, target_accept: float = 0.0) -> None:
+        """Change the kernel. With no `target_accept`, the step size stays as it is."""
+        assign(self.records, kind=kind, repeats=repeats, target_accept=target_accept, adapted=0, stale=2)
+        if kind > state.HMC:
+            assign(self.records, value=self.code.value.address, value_constants=abi.address(self.code.value.constants))
+
+    def set_metric(self, members: Sequence[int], metric: Metric) -> None:
+        n, dense, rank = self.size, metric.kind == "dense", len(metric.stretches)
+        rows = self.stride if dense else _padded(rank)
+        rotation = abi.allocate(2 * rows * self.stride).reshape(2, rows, self.stride)
+        if dense:
+            rotation[:, :n, :n] = metric.rotation(1), metric.rotation(-1)
+        else:
+            rotation[:, :rank, :n] = metric.directions, (metric.stretches - 1)[:, None] * metric.directions
+        self.scales[members] = metric.scale
+        self.records["rank"][members] = state.DENSE if dense else rows
+        self.records["basis"][members] = abi.address(rotation)
+        self.records["weighted_basis"][members] = abi.address(rotation) + rotation[0].nbytes
+        for member in members:
+            self._rotations[member], self.metrics[member] = rotation, metric
+
+    def follow(self, chain: int, leader: int) -> None:
+        """Restart `chain` from where `leader` is."""
+        self.set_metric([chain], self.metrics[leader])
+        self.position[chain] = self.home[chain] = self.position[leader]
+        self.records["step_size"][chain], self.records["stale"][chain] = self.records["step_size"][leader], 2

@@ -1,0 +1,32 @@
+"""What a block learns after each warm-up transition."""
+
+import math
+from typing import Any
+
+from ppl.backend.kernels.leapfrog import row
+from ppl.backend.kernels.native import doubles, kernel
+from ppl.backend.kernels.state import POINT, PREVIOUS
+
+
+@kernel
+def adapt_step_size(block: Any, exploring: bool) -> None:
+    """Robbins-Monro on the log step. The acceptance falls by about 0.5 for each unit, which sets the gain."""
+    gain = 2.0 / (1.0 + 0.4 * block.adapted)
+    block.step_size = min(block.step_size * math.exp(gain * (block.acceptance - block.target_accept)), 1e3)
+    block.adapted += not exploring
+
+
+@kernel
+def adapt_scale(block: Any) -> None:
+    """Move each scale part of the way to sqrt(|dx / dg|), the Fisher estimate from the last two points.
+
+    Averaging logarithms forgets, within a few draws, gradients that were many orders of magnitude larger.
+    """
+    n, scale = block.stride, doubles(block.scale)
+    point, previous = row(block, POINT), row(block, PREVIOUS)
+    for i in range(block.size):
+        moved = abs(point[i] - previous[i])
+        if moved > 0:
+            ratio = moved / (abs(point[n + i] - previous[n + i]) * scale[i] * scale[i])
+            limit = 1e4 if ratio < math.inf else 4.0
+            scale[i] *= max(min(ratio, limit), 1e-8) ** 0.15

@@ -1,0 +1,77 @@
+"""Metropolis-Hastings with a random walk or with proposals that ignore the current point."""
+
+import math
+from typing import Any
+
+from ppl.backend.kernels.leapfrog import combine_rows, rotate, row
+from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, splat, store, total
+from ppl.backend.kernels.noise import fill_normal, log_gamma
+from ppl.backend.kernels.state import CANDIDATE, CENTRE, INNER, POINT, SCRATCH
+
+
+@kernel
+def density_at(block: Any, position: Pointer) -> float:
+    """The log density without its gradient, and -inf where it is undefined."""
+    block.steps += 1
+    value = call(block.value, position, row(block, SCRATCH), block.value_constants, block.work)
+    return value if value < math.inf else -math.inf
+
+
+@kernel
+def displace(block: Any, origin: Pointer, whitened: Pointer, distance: float) -> Pointer:
+    """Put in CANDIDATE the point `distance` times a whitened vector away from `origin`."""
+    scale, candidate = doubles(block.scale), row(block, CANDIDATE)
+    if block.rank:
+        rotate(block, whitened, row(block, SCRATCH))
+        whitened = row(block, SCRATCH)
+    for i in range(0, block.stride, WIDTH):
+        store(candidate, i, load(origin, i) + splat(distance) * load(scale, i) * load(whitened, i))
+    return candidate
+
+
+@kernel
+def accept(block: Any, log_density: float) -> None:
+    copy(row(block, CANDIDATE), row(block, POINT), block.stride)
+    block.log_density, block.stale = log_density, 1
+
+
+@kernel
+def _decide(block: Any, rng: Any, log_density: float, log_correction: float) -> bool:
+    chance = math.exp(min(log_density - block.log_density + log_correction, 0.0))
+    block.acceptance += chance / block.repeats
+    accepted = rng.random() < chance
+    if accepted:
+        accept(block, log_density)
+    return accepted
+
+
+@kernel
+def random_walk(block: Any, rng: Any) -> None:
+    noise = row(block, INNER)
+    for _ in range(block.repeats):
+        fill_normal(rng, noise, block.size)
+        _decide(block, rng, density_at(block, displace(block, row(block, POINT), noise, block.step_size)), 0.0)
+
+
+@kernel
+def _log_proposal(block: Any, whitened: Pointer, stretch: float) -> float:
+    squares = splat(0.0)
+    for i in range(0, block.stride, WIDTH):
+        squares += load(whitened, i) * load(whitened, i)
+    return -0.5 * (block.freedom + block.size) * math.log(1 + stretch * stretch * total(squares) / block.freedom)
+
+
+@kernel
+def independence(block: Any, rng: Any) -> None:
+    """Propose from a Student-t about CENTRE, shaped by a dense metric."""
+    point, centre, noise, scratch = row(block, POINT), row(block, CENTRE), row(block, INNER), row(block, SCRATCH)
+    for i in range(block.stride):
+        scratch[i] = (point[i] - centre[i]) / doubles(block.scale)[i] if i < block.size else 0.0
+    combine_rows(doubles(block.weighted_basis), block.stride, block.stride, scratch, noise)
+    current = _log_proposal(block, noise, 1.0)
+    for _ in range(block.repeats):
+        fill_normal(rng, noise, block.size)
+        stretch = math.sqrt(0.5 * block.freedom) * math.exp(-0.5 * log_gamma(rng, 0.5 * block.freedom))
+        proposed = _log_proposal(block, noise, stretch)
+        if _decide(block, rng, density_at(block, displace(block, centre, noise, stretch)), current - proposed):
+            current = proposed

@@ -1,0 +1,69 @@
+"""Try a cheaper kernel in the place of NUTS, and keep it only if its warm-up draws show that it wins."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.backend import metric
+from ppl.backend.blocks import Blocks
+from ppl.backend.chains import Window
+from ppl.backend.kernels import state
+
+_LARGEST_INDEPENDENT = 20
+_SMALLEST_ACCEPTANCE, _WORST_CHAIN = 0.55, 0.4
+_LARGEST_CORRELATION = 0.6
+# An energy error this large is a near miss of a divergence.
+NEAR_DIVERGENCE = 10.0
+
+Trial = Callable[[], Window]
+
+
+def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
+    """Fit a Student-t to `window`, and propose from it."""
+    if block.size > _LARGEST_INDEPENDENT:
+        return False
+    earlier, target = list(block.metrics), block.records["target_accept"][0]
+    x, g = (a.reshape(-1, block.size) for a in (window.positions, window.gradients))
+    shape = metric.dense(x, g)
+    if shape is None:
+        return False
+    block.set_metric(range(block.count), shape)
+    # The mean gradient is zero in the long run, so it corrects the mean position; exactly, for a Gaussian.
+    correction = shape.scale * (shape.rotation(2) @ (shape.scale * g.mean(axis=0)))
+    block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
+    block.records["freedom"] = 3 + 2 * block.size
+    block.use(state.INDEPENDENCE)
+    statistics = trial().statistics
+    proposed = statistics["tree_depth"] == 0
+    rates = (statistics["acceptance_rate"] * proposed).sum(axis=1) / proposed.sum(axis=1)
+    if rates.mean() > _SMALLEST_ACCEPTANCE and rates.min() > _WORST_CHAIN:
+        block.records["repeats"] = 1 + (rates.mean() < 0.8) + (rates.mean() < 0.65)
+        return True
+    for chain, own in enumerate(earlier):
+        block.set_metric([chain], own)
+    block.use(state.NUTS, target_accept=target)
+    return False
+
+
+def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
+    """`window` ran under NUTS with the present metric."""
+    if (window.statistics["max_energy_error"][:, 10:] > NEAR_DIVERGENCE).any():
+        return False
+    block.use(state.HMC)
+    tried = trial()
+    (mine, my_steps), (theirs, their_steps) = (
+        (_correlation(w), w.statistics["n_steps"].mean()) for w in (tried, window)
+    )
+    wins = (1 - mine) / (1 + mine) / my_steps > (1 - theirs) / (1 + theirs) / their_steps
+    if wins and mine < _LARGEST_CORRELATION and not (tried.statistics["max_energy_error"] > NEAR_DIVERGENCE).any():
+        return True
+    block.use(state.NUTS)
+    return False
+
+
+def _correlation(window: Window) -> float:
+    """The largest lag-one autocorrelation of any coordinate or of its distance from the mean."""
+    centred = window.positions - window.positions.mean(axis=(0, 1))
+    both = np.concatenate([centred, np.abs(centred)], axis=2)
+    jumps = np.square(np.diff(both, axis=1)).mean(axis=(0, 1))
+    return float(np.nan_to_num(1 - jumps / (2 * both.var(axis=(0, 1))), nan=1.0).max())

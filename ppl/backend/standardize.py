@@ -1,0 +1,55 @@
+"""Estimate in warm-up what the likelihood says of each group effect. `analysis.effects` has the formulas."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ppl.backend.blocks import Blocks
+from ppl.backend.chains import Chains, Window, map_rows
+from ppl.ir.graph import Array
+
+_POINTS_PER_CHAIN = 4
+_NUDGE = 1e-3
+
+
+def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
+    """Set each effect's curvature and pull, and return the window in the new coordinates. No value changes."""
+    code, count = block.code, chains.count
+    parts = [np.arange(block.size)[code.layout.part(name)] for name in code.effects]
+    at = np.concatenate(parts)
+
+    def gradients(points: Array) -> Array:
+        return np.stack([map_rows(code.density, points[k], int(chains.work[k])) for k in range(count)])
+
+    def probe(points: Array) -> Array:
+        """(value, sd, location, scale), each as (chain, draw, effect)."""
+        outputs = np.stack([map_rows(code.probe, points[k], int(chains.work[k])) for k in range(count)])
+        return np.moveaxis(outputs.reshape(*points.shape[:2], 4, -1), 2, 0)
+
+    positions = window.positions.copy()
+    before = probe(positions)
+    recent = np.s_[:, -1 : -3 * _POINTS_PER_CHAIN : -3]
+    points, (value, sd, location, scale) = positions[recent], before[:, *recent]
+    slopes, bends = gradients(points), np.zeros(points.shape)
+    for part in parts:
+        # With random signs, what an element's neighbours add to its difference averages out.
+        nudge = np.zeros(points.shape)
+        nudge[..., part] = chains.rngs[0].choice([-_NUDGE, _NUDGE], nudge[..., part].shape)
+        bends[..., part] = (slopes - gradients(points + nudge))[..., part] / nudge[..., part]
+    curvature = np.maximum(np.median(bends[..., at] / sd**2 - scale**-2, axis=(0, 1)), 0)
+    pull = np.median(slopes[..., at] / sd + (value - location) / scale**2 + curvature * value, axis=(0, 1))
+    usable, start = np.isfinite(curvature + pull), 0
+    for effect in code.effects.values():
+        for node, values in ((effect.curvature, curvature), (effect.pull, pull)):
+            chains.state[:, chains.target.state.part(node.detail)] = np.where(usable, values, 0)[
+                start : start + node.size
+            ]
+        start += effect.score.size
+
+    # An effect's prior may hold another effect, so each pass settles one more level.
+    for _ in parts:
+        now = probe(positions)
+        positions[..., at] += (before[0] - now[0]) / now[1]
+    block.place(np.where(np.isfinite(positions[:, -1]), positions[:, -1], 0))
+    block.scales[:, at] = 1
+    return replace(window, positions=positions, gradients=gradients(positions))

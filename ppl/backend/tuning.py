@@ -1,0 +1,108 @@
+"""Fit one block's metric and step size to its warm-up draws."""
+
+import itertools
+import math
+
+import numpy as np
+
+from ppl.backend import metric
+from ppl.backend.blocks import Blocks, assign
+from ppl.backend.chains import Chains, Window, map_rows
+from ppl.backend.kernels import state
+from ppl.backend.metric import Metric
+from ppl.backend.standardize import restandardize
+
+_FEWEST_TO_JUDGE = 25
+
+
+class Tuner:
+    """A smooth block warms up under NUTS, whose gradients give the best metric, whatever kernel it is to use."""
+
+    def __init__(self, chains: Chains, block: Blocks) -> None:
+        self.chains, self.block = chains, block
+        self._most_steps = 1.0
+        # How far apart two typical log densities may be: their sd is about sqrt(size / 2).
+        self._tolerance = 3 + 3 * math.sqrt(block.size / 2)
+        if not block.spec.smooth:
+            self.use_own_kernel()
+            return
+        block.use(state.NUTS, target_accept=block.spec.settings.target_accept or 0.8)
+        block.records["step_size"] = 0.25
+        for k, position in enumerate(block.position):
+            gradient = map_rows(block.code.density, position[None], int(chains.work[k]))[0]
+            block.vectors[k, state.PREVIOUS + 1] = gradient
+            block.scales[k] = np.clip(np.nan_to_num(np.abs(gradient)), 1, 1e100) ** -0.5
+
+    def use_own_kernel(self) -> None:
+        block, method = self.block, self.block.spec.method
+        if method == "metropolis":
+            whole = any(node.whole_range for node in block.code.unknowns.values())
+            # The best rates and step for a Gaussian target (Gelman, Roberts and Gilks 1996).
+            size = 1 if whole else block.size
+            block.use(
+                state.WALK if whole else state.METROPOLIS,
+                repeats=min(4 * size, 200),
+                target_accept=0.234 + 0.206 / size,
+            )
+            block.records["step_size"] = 2.38 / math.sqrt(size)
+        elif method != "nuts":
+            block.use(state.SLICE if method == "slice" else state.ENUMERATE)
+
+    def rising(self, window: Window) -> bool:
+        density = window.statistics["lp"]
+        half = density.shape[1] // 2
+        return bool(((density[:, -half:] - density[:, :half]).sum(axis=1) > half * self._tolerance).any())
+
+    def companies(self, window: Window) -> list[list[int]]:
+        """Chains at about the same log density learn together. One that lags must not spoil the others."""
+        levels = window.statistics["lp"].mean(axis=1)
+        order = np.argsort(levels).tolist()
+        companies = [[order[0]]]
+        for chain in order[1:]:
+            if levels[chain] - levels[companies[-1][-1]] > self._tolerance:
+                companies.append([])
+            companies[-1].append(chain)
+        return companies
+
+    def restandardize(self, window: Window) -> Window:
+        return restandardize(self.chains, self.block, window) if self.block.code.effects else window
+
+    def fit_metric(self, window: Window) -> None:
+        block, companies = self.block, self.companies(window)
+        lost = self._lost(window, companies)
+        self._most_steps = max(self._most_steps, window.statistics["n_steps"].mean())
+        for company in (company for company in companies if company not in lost):
+            positions, previous = window.positions[company], block.scales[company[0]]
+            if block.spec.smooth:
+                # Fitting a metric may cost as much as some dozens of draws.
+                allowance = 60 * len(company) * self._most_steps * block.cost
+                fitted = metric.estimate(positions, window.gradients[company], previous, block.cost, allowance)
+            else:
+                spread = np.sqrt(positions.var(axis=1).mean(axis=0))
+                fitted = Metric.diagonal(np.where(spread > 0, spread, 0.1 * previous))
+            block.set_metric(company, fitted)
+        for chain, leader in zip(itertools.chain(*lost), itertools.cycle(companies[-1])):
+            block.follow(chain, leader)
+        block.records["adapted"] = 0
+
+    def _lost(self, window: Window, companies: list[list[int]]) -> list[list[int]]:
+        """The companies in a local mode of negligible mass, by Laplace's estimate: density times volume.
+
+        Modes that matter keep their chains, so that R-hat reports them.
+        """
+        alone = self.block.spec.smooth and not self.block.records["shared"][0]
+        if len(companies) == 1 or not alone or window.positions.shape[1] < _FEWEST_TO_JUDGE or self.rising(window):
+            return []
+        widths = np.sqrt(window.positions.std(axis=1) / window.gradients.std(axis=1))
+        volumes = np.log(np.where(np.isfinite(widths) & (widths > 0), widths, 1)).sum(axis=1)
+        masses = window.statistics["lp"].mean(axis=1) + volumes
+        return [c for c in companies if masses[c].mean() < masses[companies[-1]].mean() - self._tolerance]
+
+    def fix_step_size(self, window: Window) -> None:
+        sizes = window.statistics["step_size"]
+        if sizes.size and self.block.records["target_accept"][0]:
+            steps = np.log(sizes[:, sizes.shape[1] // 2 :]).mean(axis=1)
+            for company in self.companies(window):
+                shared = steps[company].mean()
+                steps[company] = np.where(np.abs(steps[company] - shared) < 0.7, shared, steps[company])
+            assign(self.block.records, step_size=np.exp(steps), adapted=0)

@@ -1,0 +1,122 @@
+"""Families over a set of categories, which run along the last axis of their parameters."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl.dsl import indexing
+from ppl.dsl.axes import Axes
+from ppl.dsl.distributions.base import Distribution, Noise
+from ppl.dsl.distributions.real import log_gamma
+from ppl.dsl.expression import Expr, as_expr, call
+from ppl.dsl.math import log, maximum, minimum, softmax, stack, where, xlogy
+from ppl.dsl.supports import BOUND, COUNT, POSITIVE, PROBABILITY, SIMPLEX, Support
+from ppl.errors import ModelError
+from ppl.ir.graph import Shape, positions
+
+
+def _is_simplex(p: Expr) -> bool:
+    """Whether the rows of `p` are those of a Dirichlet unknown, and so need no test of their sum."""
+    while p.op in ("named", "index"):
+        if p.op == "index":
+            last = indexing.expand(p.detail["key"], p.args[0].ndim, p.args[1:])[-1]
+            if not (isinstance(last, slice) and last == slice(None)):
+                return False
+        p = p.args[0]
+    return bool(p.detail.get("simplex"))
+
+
+class _OverCategories(Distribution):
+    vector_parameters = True
+
+    def _vector(self, name: str) -> Expr:
+        if not self[name].ndim or not self[name].shape[-1]:
+            raise ModelError(f"the {name} of {type(self).__name__} needs a last axis with one entry for each category")
+        return self[name]
+
+    @property
+    def p(self) -> Expr:
+        return self._vector("p") if "p" in self.parameters else softmax(self._vector("logit"))
+
+    def domain(self, name: str) -> Support:
+        if name == "p":
+            return PROBABILITY if _is_simplex(self._vector("p")) else SIMPLEX
+        return {"logit": BOUND, "n": COUNT, "concentration": POSITIVE}[name]
+
+
+class Categorical(_OverCategories):
+    """A category from 0 to K - 1, with the chances given as `p=` (rows sum to 1) or `logit=` along the last axis."""
+
+    def __init__(self, *, p: Any = None, logit: Any = None) -> None:
+        super().__init__(**self.one_of(p=p, logit=logit))
+
+    def frame(self) -> tuple[Shape, Axes]:
+        chances = self._vector(next(iter(self.parameters)))
+        return chances.shape[:-1], chances.axes[:-1]
+
+    @property
+    def support(self) -> Support:
+        return Support(0.0, self.p.shape[-1] - 1.0, whole=True)
+
+    def formula(self, x: Expr) -> Expr:
+        p = self.p
+        category = call("floor", minimum(maximum(where(x == x, x, 0), 0), p.shape[-1] - 1))
+        return log(p).ravel()[positions(p.shape)[..., 0] + category]
+
+    def draw(self, noise: Noise) -> Expr:
+        return (self.p.cumsum(-1)[..., :-1] < noise.uniform()[..., None]).sum(-1)
+
+
+class Multinomial(_OverCategories):
+    """The counts in each category of `n` trials, with the chances given as `p=` or `logit=` along the last axis."""
+
+    event_rank = 1
+
+    def __init__(self, n: Any, *, p: Any = None, logit: Any = None) -> None:
+        super().__init__(n=as_expr(n, "The n of Multinomial")[..., None], **self.one_of(p=p, logit=logit))
+
+    def frame(self) -> tuple[Shape, Axes]:
+        self._vector(next(reversed(self.parameters)))
+        return super().frame()
+
+    @property
+    def support(self) -> Support:
+        return Support(0.0, self["n"], whole=True, total=self["n"])
+
+    def formula(self, x: Expr) -> Expr:
+        return (xlogy(x, self.p) - log_gamma(x + 1)).sum(-1) + log_gamma(self["n"][..., 0] + 1)
+
+    def draw(self, noise: Noise) -> Expr:
+        """Each count is binomial given those before it."""
+        rest = self.p[..., ::-1].cumsum(-1)[..., ::-1]
+        shares = where(rest > 0, minimum(self.p / rest, 1), 0)
+        left, counts = self["n"][..., 0] + np.zeros(noise.shape[:-1]), []
+        for k in range(noise.shape[-1] - 1):
+            counts.append(noise.over(noise.shape[:-1]).binomial(left, shares[..., k]))
+            left = left - counts[-1]
+        return stack([*counts, left], -1)
+
+
+class Dirichlet(_OverCategories):
+    """Positive shares that sum to 1 along the last axis, with means in proportion to `concentration`."""
+
+    event_rank = 1
+    support = Support(0.0, 1.0, open=True, total=1.0)
+
+    def __init__(self, concentration: Any) -> None:
+        super().__init__(concentration=concentration)
+
+    def frame(self) -> tuple[Shape, Axes]:
+        if self._vector("concentration").shape[-1] < 2:
+            raise ModelError("the concentration of Dirichlet needs at least two categories")
+        return super().frame()
+
+    def formula(self, x: Expr) -> Expr:
+        a = self["concentration"]
+        return ((a - 1) * log(x)).sum(-1) + (log_gamma(a.sum(-1)) - log_gamma(a).sum(-1))
+
+    def draw(self, noise: Noise) -> Expr:
+        return softmax(noise.log_gamma(self["concentration"]))
+
+    def centre(self) -> Expr:
+        return self["concentration"] / self["concentration"].sum(-1, keepdims=True)

@@ -1,12 +1,14 @@
 """Users' numbers, however they hold them, as float64 arrays."""
 
 import decimal
+import math
 import numbers
 import sys
 from typing import Any
 
 import numpy as np
 
+from ppl.dsl.axes import check_size
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
 
@@ -36,10 +38,15 @@ def is_missing(item: Any) -> bool:
 
 def to_numbers(value: Any, what: str) -> tuple[Array, bool]:
     """A private copy with NaN for whatever is missing, and whether the values were booleans."""
+    if hasattr(value, "to_pylist") and getattr(value, "null_count", False):
+        value = value.to_pylist()  # pyarrow hands NumPy an arbitrary entry for each null of a dictionary array
+    has_masks = isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value))
     try:
+        value = np.ma.array(value) if has_masks else value
         array = np.asarray(value)
     except ValueError as error:
         raise ModelError(f"{what} is not a rectangular array: its rows differ in length.") from error
+    check_size(array.shape)
     if array.dtype.kind in "US" and isinstance(value, list | tuple):
         array = np.array(value, dtype=object)  # NumPy turned the numbers beside the text into text
     boolean = array.dtype.kind == "b"
@@ -58,7 +65,10 @@ def _number(item: Any, what: str, offset: int, shape: tuple[int, ...]) -> float:
     if is_missing(item):
         return np.nan
     if isinstance(item, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(item, np.timedelta64):
-        return float(item)
+        try:
+            return float(item)
+        except OverflowError:
+            return -math.inf if item < 0 else math.inf
     where = row_of(np.unravel_index(offset, shape))
     if isinstance(item, str | bytes):
         raise ModelError(

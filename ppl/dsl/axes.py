@@ -1,5 +1,6 @@
 """What is known of an axis besides its length, and the checks when two axes meet row by row."""
 
+import datetime
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ class Axis:
     labels: Array | None = None
     index: Any = None
 
+    def __reduce__(self) -> Any:
+        # PLAIN is recognised by identity, which a copy must keep.
+        return "PLAIN" if self is PLAIN else (Axis, (self.name, self.labels, self.index))
+
 
 PLAIN = Axis()
 Axes = tuple[Axis, ...]
@@ -36,12 +41,22 @@ class Labelled(Protocol):
 
 
 def check_size(shape: Shape) -> None:
-    if math.prod(shape) > MAX_ELEMENTS or len(shape) > MAX_RANK:
+    if math.prod(filter(None, shape)) > MAX_ELEMENTS or len(shape) > MAX_RANK:
         raise ModelError(f"shape {shape} is past the limits of {MAX_ELEMENTS:,} elements and {MAX_RANK} axes")
 
 
+def as_label(item: Any) -> Any:
+    """One Python value for a label, whichever library held it. Whole floats are integers that met a NaN."""
+    if isinstance(item, np.datetime64):
+        return item.astype("datetime64[us]").item()
+    if type(item) is datetime.date:
+        return datetime.datetime.combine(item, datetime.time())
+    item = item.item() if isinstance(item, np.number | np.bool_ | np.str_) else item
+    return int(item) if isinstance(item, float) and item.is_integer() else item
+
+
 def same_labels(a: Any, b: Any) -> bool:
-    return a is b or list(a) == list(b)
+    return a is b or list(map(as_label, a)) == list(map(as_label, b))
 
 
 def merge(a: Axis, b: Axis) -> Axis:
@@ -65,8 +80,8 @@ def merge(a: Axis, b: Axis) -> Axis:
                 f"values for each {group.name!r} meet values for each {other.name!r}. "
                 "Index by the group first, as in effect[group]"
             )
-        index = other.index
-        if index is not None and set(index) == set(group.labels) and not same_labels(index, group.labels):
+        index, labels = other.index, group.labels
+        if index is not None and set(map(as_label, index)) == set(labels.tolist()) and not same_labels(index, labels):
             raise ModelError(
                 f"a Series has the labels of {group.name!r} as its index, but in another order. "
                 "Reorder it with .reindex(group.labels)"

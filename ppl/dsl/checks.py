@@ -77,7 +77,7 @@ class DataChecks:
 
     def check(self, root: Expr, *, finite: bool) -> None:
         """Refuse missing values under `root` and, if it must be `finite`, infinities that would reach it."""
-        for x in self._reach("given", root, lambda x: () if _is_selection(x) else x.args):
+        for x in self._reach("given", root, _sources):
             if x.node.known and (not x.args or _is_selection(x)):
                 _refuse(x, np.isnan(evaluate(x.node)), "a missing value (NaN)", "Drop or fill that row")
             elif x.op == "matmul" or x.detail.get("function") == "multiply":
@@ -95,6 +95,16 @@ class DataChecks:
             for x in self._reach("finite", root, lambda x: x.args if _is_arithmetic(x) and not x.node.known else ()):
                 if x.node.known:
                     _refuse(x, np.isinf(evaluate(x.node)), "an infinite value", "Drop or fill that row")
+
+
+def _sources(x: Expr) -> Sequence[Expr]:
+    """The arguments whose missing values matter. Those that the user tests for, drops or fills do not."""
+    function = x.detail.get("function")
+    if _is_selection(x) or (function == "not_equal" and x.args[0] is x.args[1]):
+        return ()
+    if function == "where" and x.node.known and not np.isnan(evaluate(x.node)).any():
+        return [x.args[0], *(branch for branch in x.args[1:] if branch.args)]
+    return x.args
 
 
 def _is_selection(x: Expr) -> bool:

@@ -1,8 +1,9 @@
 """A model's named dimensions: each has one length and, if it is a group, one list of labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from ppl.dsl.arrays import is_missing
 from ppl.dsl.axes import Axis, same_labels
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
@@ -32,6 +33,9 @@ class Dimensions:
         return self.row_labels[name]() if name in self.row_labels else None
 
     def register_labels(self, name: str, labels: Array) -> Axis:
+        for label in labels.tolist():
+            if is_missing(label) or not isinstance(label, Hashable):
+                raise ModelError(f"A label cannot be missing or a list, but the dimension {name!r} has {label!r}")
         if len(set(labels.tolist())) < len(labels):
             raise ModelError(
                 f"The labels of the dimension {name!r} repeat. If it is also a table's dim, give the table another"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import importlib
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl.arrays import pandas_index, to_numbers
-from ppl.dsl.axes import PLAIN, Axes, Axis, check_size
+from ppl.dsl.axes import PLAIN, Axes, Axis
 from ppl.dsl.indexing import ARRAY
 from ppl.dsl.operations import OPERATIONS
 from ppl.errors import ModelError
@@ -23,6 +23,10 @@ COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 
 def _operator(function: str, *, swapped: bool = False) -> Callable[[Expr, Any], Expr]:
     return lambda self, other: call(function, other, self) if swapped else call(function, self, other)
+
+
+def _method(function: str) -> Callable[..., Expr]:
+    return lambda *args, **options: _numpy().function(function, args, options)
 
 
 class Expr:
@@ -89,8 +93,14 @@ class Expr:
     def cumsum(self, axis: int | None = None) -> Expr:
         return make("cumsum", self.ravel(), axis=0) if axis is None else make("cumsum", self, axis=axis)
 
+    std, var, dot, clip, squeeze = map(_method, ("std", "var", "dot", "clip", "squeeze"))
+    astype, copy, take, swapaxes = map(_method, ("astype", "copy", "take", "swapaxes"))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise TypeError("An expression cannot be changed. Build a new one with ppl.where or ppl.concatenate.")
+
     def __getitem__(self, key: Any) -> Expr:
-        parts = [_subscript(part) for part in (key if isinstance(key, tuple) else (key,))]
+        parts = [_subscript(self, part) for part in (key if isinstance(key, tuple) else (key,))]
         arrays = [part for part in parts if isinstance(part, Expr)]
         return make("index", self, *arrays, key=tuple(ARRAY if isinstance(p, Expr) else p for p in parts))
 
@@ -130,7 +140,10 @@ class Expr:
     def __or__(self, other: Any) -> Expr:
         return call("where", self, 1, as_expr(other) != 0) != 0
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: Any) -> Expr:
+        return call("not_equal", self != 0, as_expr(other) != 0)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> Expr:
         return call("equal", self, 0)
@@ -167,8 +180,11 @@ class Expr:
     def __float__(self) -> float:
         return float(self.__array__())
 
+    def __int__(self) -> int:
+        return int(float(self))
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Expr:
-        return _numpy().ufunc(ufunc.__name__, method, inputs, options)  # type: ignore[no-any-return]
+        return _numpy().ufunc(ufunc.__name__, method, inputs, options)
 
     def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, options: Any) -> Any:
         return _numpy().function(function.__name__, args, options)
@@ -183,21 +199,26 @@ def _numpy() -> Any:
 
 
 def _integers(given: tuple[Any, ...]) -> tuple[int, ...]:
-    single = len(given) == 1 and isinstance(given[0], Sequence)
+    single = len(given) == 1 and np.ndim(given[0]) == 1
     return tuple(map(operator.index, given[0] if single else given))
 
 
-def _subscript(part: Any) -> Any:
+def _subscript(source: Expr, part: Any) -> Any:
     if part is None or part is ...:
         return part
     if isinstance(part, slice):
         ends = (part.start, part.stop, part.step)
         if part.step == 0 or not all(end is None or isinstance(end, int | np.integer) for end in ends):
-            raise ModelError(f"A slice takes whole numbers and a step that is not 0, but got {part}.")
+            raise ModelError(
+                f"A slice of {mention(source)} takes whole numbers and a step that is not 0, but got {part}."
+            )
         return slice(*(None if end is None else int(end) for end in ends))
     if isinstance(part, int | np.integer) and not isinstance(part, bool):
         return int(part)
-    return as_expr(part, "An index")
+    try:
+        return as_expr(part, "an index")
+    except ModelError as error:
+        raise ModelError(f"In an expression of {mention(source)}: {error}") from None
 
 
 def _holds_expressions(value: Any) -> bool:
@@ -217,10 +238,10 @@ def as_expr(value: Any, what: str = "An array in an expression") -> Expr:
         return value
     if type(value) is float:
         return Expr("constant", graph.constant(value), ())
+    value = list(value) if isinstance(value, Generator) else value
     if _holds_expressions(value):
         return make("join", *(as_expr(item, what) for item in value), axis=0, stacked=True)
     array, boolean = to_numbers(value, what)
-    check_size(array.shape)
     index = pandas_index(value)
     axes = tuple(Axis(index=index) if k == 0 and index is not None else PLAIN for k in range(array.ndim))
     return Expr("constant", graph.constant(array), axes, boolean=boolean)

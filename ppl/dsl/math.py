@@ -143,6 +143,8 @@ def stack(parts: Iterable[Any], axis: int = 0) -> Expr:
     return make("join", *map(as_expr, parts), axis=axis, stacked=True)
 
 
-def concatenate(parts: Iterable[Any], axis: int = 0) -> Expr:
-    """Join arrays along an axis that they have."""
+def concatenate(parts: Iterable[Any], axis: int | None = 0) -> Expr:
+    """Join arrays along an axis that they have, or flattened if `axis` is None."""
+    if axis is None:
+        return concatenate(as_expr(part).ravel() for part in parts)
     return make("join", *map(as_expr, parts), axis=axis, stacked=False)

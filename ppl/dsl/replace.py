@@ -24,13 +24,15 @@ def with_data(model: M, data: Any) -> M:
             return new._tables[old.detail["table"]].reread(old)
         return new._statements[old.detail["name"]].value
 
-    # Groups come first and in their old order, since they define the dimensions that others name.
-    groups = {
-        g.levels.name: g for t in reversed(model._tables.values()) for g in t.used.values() if isinstance(g, Group)
-    }
-    for name in model._dimensions.groups:
-        if name in groups:
-            leaf(groups[name])
+    # Labels come first, each from where it came before, since they define the dimensions that others name.
+    for old in statements(model).values():
+        for axis in old.value.axes if isinstance(old.dims, Mapping) else ():
+            assert axis.name is not None and axis.labels is not None
+            new._dimensions.register_labels(axis.name, axis.labels)
+    for table in model._tables.values():
+        for used in table.used.values():
+            if isinstance(used, Group) and used.sets_labels:
+                leaf(used)
     done: dict[int, Expr] = {}
     for old in statements(model).values():
         if old.kind == "data":
@@ -52,14 +54,8 @@ def _unowned(value: Expr) -> Expr:
 
 
 def _dims(statement: Statement) -> Any:
-    """The statement's dims, with each group replaced by its name."""
-    dims = statement.dims
-    if dims is None or isinstance(dims, Mapping):
-        return dims
-    return [
-        dim.levels.name if isinstance(dim, Group) else dim
-        for dim in (dims if isinstance(dims, tuple | list) else [dims])
-    ]
+    """The statement's dims, by name."""
+    return None if statement.dims is None else [axis.name for axis in statement.value.axes]
 
 
 def _sort(model: Declarations, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:

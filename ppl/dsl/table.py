@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sized
+from collections.abc import Hashable, Iterable, Mapping, Set, Sized
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from ppl.dsl.arrays import first_true, is_missing, pandas_index, to_numbers
-from ppl.dsl.axes import Axis, positions_of
+from ppl.dsl.axes import Axis, as_label, positions_of, same_labels
 from ppl.dsl.checks import locate
 from ppl.dsl.dimensions import Dimensions
 from ppl.dsl.expression import Expr
@@ -23,44 +24,80 @@ class Columns:
     """A private copy of a frame, or of a dict of columns. A column is looked at only when it is asked for."""
 
     def __init__(self, frame: Any) -> None:
-        if isinstance(frame, Mapping):
-            self._columns = {name: copy.copy(column) for name, column in frame.items()}
-            self.names = list(frame)
-            self.rows = next((len(column) for column in frame.values() if isinstance(column, Sized)), 0)
-            return
-        import narwhals
-
-        try:
-            own = narwhals.from_native(frame, eager_only=True).clone()
-        except (TypeError, ValueError) as error:
-            raise ModelError(
-                f"A table is a pandas, polars or pyarrow frame, or a dict of columns, with distinct names: {error}"
-            ) from error
-        self.names, self.rows = list(own.columns), len(own)
-        self._columns = {name: own.get_column(name) for name in self.names}
+        self._columns = {name: copy.copy(column) for name, column in _by_name(frame).items()}
+        self._numbers: dict[Any, tuple[Array, bool]] = {}
+        self.names = list(self._columns)
+        self.rows = next(map(len, filter(_has_rows, self._columns.values())), 0)
 
     def __getitem__(self, name: Any) -> Any:
         if name not in self.names:
             raise ModelError(f"The table has no column {name!r}. It has {', '.join(map(repr, self.names[:30]))}.")
-        column = self._columns[name]
-        return column.to_native() if hasattr(column, "to_native") else column
+        if not _has_rows(column := self._columns[name]):
+            raise ModelError(f"The column {name!r} must have one value in each row, and a name of its own.")
+        return column
+
+    def numbers(self, name: Any) -> tuple[Array, bool]:
+        """Read only once, since polars and pyarrow can share their memory with an array that later changes."""
+        if name not in self._numbers:
+            self._numbers[name] = to_numbers(self[name], f"The column {name!r}")
+        return self._numbers[name]
 
     def labels(self, name: Any) -> list[Any]:
         """A column as Python objects, so that every kind of frame gives the same labels."""
-        native = self[name]
-        column = self._columns[name]
-        if hasattr(column, "to_list"):
-            return list(column.to_list())
-        return list(native.tolist() if isinstance(native, np.ndarray) and native.dtype.kind != "M" else native)
+        column = self[name]
+        for method in ("to_list", "to_pylist"):
+            if hasattr(column, method):
+                return list(getattr(column, method)())
+        if hasattr(column, "__array__") and (column := np.asanyarray(column)).dtype.kind != "M":
+            return list(column.tolist())
+        return list(column)
 
 
-def as_labels(items: list[Any]) -> Array:
-    """Labels in a plain dtype where they have one. Whole floats are integers that met a NaN on their way."""
-    items = [item.item() if isinstance(item, np.number | np.bool_ | np.str_) else item for item in items]
-    items = [int(item) if isinstance(item, float) and item.is_integer() else item for item in items]
+def _by_name(frame: Any) -> Mapping[Any, Any]:
+    if isinstance(frame, Mapping):
+        return frame
+    if isinstance(frame, np.ndarray) and frame.dtype.names:
+        return {name: frame[name] for name in frame.dtype.names}
+    if pandas_index(frame) is not None and frame.ndim == 2:
+        # narwhals refuses a frame in which a name repeats, even one that the model never uses.
+        return {name: frame[name] for name in frame.columns}
+    import narwhals
+
+    try:
+        return {
+            column.name: column.to_native() for column in narwhals.from_native(frame, eager_only=True).iter_columns()
+        }
+    except (TypeError, ValueError) as error:
+        raise ModelError(
+            f"A table is a pandas, polars or pyarrow frame, or a dict of columns, with distinct names: {error}"
+        ) from error
+
+
+def _has_rows(column: Any) -> bool:
+    return (
+        isinstance(column, Sized)
+        and not isinstance(column, str | bytes | Mapping | Set)
+        and getattr(column, "ndim", 1) == 1
+    )
+
+
+def as_labels(items: Iterable[Any]) -> Array:
+    """Labels in a plain dtype where they have one."""
+    items = list(map(as_label, items))
     if {type(item) for item in items} in ({int}, {float}, {int, float}, {bool}):
         return np.array(items)
+    if items and all(isinstance(item, datetime) and not is_missing(item) and not item.tzinfo for item in items):
+        return np.array(items, dtype="datetime64[us]")
     return np.fromiter(items, dtype=object, count=len(items))
+
+
+def _key(use: str, name: Any) -> tuple[str, Any]:
+    if not isinstance(name, Hashable) or isinstance(name, slice | Expr):
+        raise ModelError(
+            f"A table gives one column at a time, by name, but got {name!r}. "
+            "For a matrix, pass its columns to ppl.stack(..., axis=1)."
+        )
+    return use, name
 
 
 class Table:
@@ -73,15 +110,15 @@ class Table:
 
     def __getitem__(self, name: Any) -> Expr:
         """A column of numbers."""
-        if ("column", name) not in self.used:
-            values, boolean = to_numbers(self.columns[name], f"The column {name!r}")
+        if (key := _key("column", name)) not in self.used:
+            values, boolean = self.columns.numbers(name)
             if values.ndim != 1:
                 raise ModelError(f"The column {name!r} must have one value in each row, but has shape {values.shape}.")
             axes = (self._rows(name, len(values)),)
             detail = {"name": name, "table": self.dim}
             column = Expr("column", graph.constant(values), axes, detail=detail, owner=self._owner, boolean=boolean)
-            self.used["column", name] = column
-        return self.used["column", name]
+            self.used[key] = column
+        return self.used[key]
 
     def _rows(self, name: Any, length: int) -> Axis:
         axis = Axis(self.dim, index=pandas_index(self.columns[name]))
@@ -94,11 +131,11 @@ class Table:
         The dimension holds the labels that occur, sorted, or else `levels` in the order given.
         """
         levels = None if levels is None else tuple(levels)
-        if ("group", name) not in self.used:
-            self.used["group", name] = self._new_group(name, levels)
-        group = self.used["group", name]
+        if (key := _key("group", name)) not in self.used:
+            self.used[key] = self._new_group(name, levels)
+        group = self.used[key]
         assert isinstance(group, Group)
-        if levels is not None and levels != tuple(group.labels):
+        if levels is not None and not same_labels(levels, group.labels):
             raise ModelError(f"The group {name!r} already has other levels.")
         return group
 
@@ -112,7 +149,7 @@ class Table:
                 if is_missing(item):
                     where = locate(first_true(seen == code), (rows,))
                     raise ModelError(f"The column {name!r} has a missing label{where}. Drop or fill that row.")
-            found = as_labels(list(codes))
+            found = as_labels(codes)
             labels = self._dimensions.labels(str(name)) if levels is None else levels
             labels = np.sort(found) if labels is None else labels
         except TypeError as error:
@@ -120,12 +157,13 @@ class Table:
             raise ModelError(
                 f"The labels in {name!r} cannot be sorted: they are {kinds}. Make them all text."
             ) from error
-        axis = self._dimensions.register_labels(str(name), as_labels(list(labels)))
+        first = str(name) not in self._dimensions.groups
+        axis = self._dimensions.register_labels(str(name), as_labels(labels))
         assert axis.labels is not None
         index = positions_of(found, axis.labels, f"The dimension {axis.name!r}")[seen]
         detail = {"name": name, "table": self.dim, "levels": levels}
         group = Group("group", graph.constant(index), (rows,), detail=detail, owner=self._owner)
-        group.levels, group.table = axis, self
+        group.levels, group.table, group.sets_labels = axis, self, first
         return group
 
     def reread(self, leaf: Expr) -> Expr:
@@ -146,6 +184,7 @@ class Group(Expr):
 
     table: Table
     levels: Axis
+    sets_labels: bool
 
     @property
     def labels(self) -> Array:

@@ -1,5 +1,6 @@
 """Families on an interval."""
 
+import math
 from typing import Any
 
 from ppl.dsl.distributions.base import Distribution, Noise
@@ -18,7 +19,11 @@ class _Interval(Distribution):
 
     def domain(self, name: str) -> Support:
         lower = self.parameters.get("lower") if name == "upper" else None
-        return Support(lower, open=True, infinite=not self.proper)
+        if self.proper or lower is not None:
+            return Support(lower, open=True, infinite=not self.proper)
+        # An infinite bound stands for none, but only on its own side.
+        lowest, highest = (None, math.inf) if name == "lower" else (-math.inf, None)
+        return Support(lowest, highest, open=True, infinite=True)
 
 
 class Flat(_Interval):

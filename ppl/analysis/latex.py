@@ -5,8 +5,13 @@ from typing import Any
 
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 
-from ppl.analysis.symbolic import Writer
+from ppl.analysis.symbolic import Index, Writer
+from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
+from ppl.ir.graph import walk
+
+# A formula with more parts than this is shown as a function of its variables.
+_LONGEST = 300
 
 
 def _escaped(name: str) -> str:
@@ -26,20 +31,25 @@ class _Printer(LatexPrinter):
         return _name(symbol.name)
 
 
+def _formula(writer: Writer, x: Expr, index: Index) -> str:
+    if writer.can_write(x, _LONGEST):
+        return _Printer().doprint(writer.element(x, index))
+    names = dict.fromkeys(_name(writer.name_of(e)) for e in walk([x], writer.is_symbol) if writer.is_symbol(e))
+    return rf"f\left({', '.join(names)}\right)"
+
+
 def latex(statements: Iterable[Statement]) -> str:
-    writer, show = Writer(statements, inline=False), _Printer().doprint
+    writer = Writer(statements, inline=False)
     lines = []
     for s in writer.statements:
         index = writer.open(s.value.ndim)
-        left = show(writer.named(s.name, index))
+        left = _Printer().doprint(writer.named(s.name, index))
         if s.dist is not None:
-            given = (
-                rf"\mathrm{{{_escaped(k)}}}={show(writer.element(x, index))}" for k, x in s.dist.parameters.items()
-            )
+            given = (rf"\mathrm{{{_escaped(k)}}}={_formula(writer, x, index)}" for k, x in s.dist.parameters.items())
             arguments = r",\ ".join(given)
             lines.append(rf"{left} &\sim \mathrm{{{_escaped(type(s.dist).__name__)}}}\left({arguments}\right)")
         elif s.kind != "data":
-            right = show(writer.element(s.value.args[0], index))
+            right = _formula(writer, s.value.args[0], index)
             lines.append(rf"{left} &= {right}" if s.kind == "derive" else rf"\log p &\mathrel{{+}}= {right}")
         writer.close(index)
     return "$$\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}$$"

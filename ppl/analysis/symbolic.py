@@ -12,12 +12,15 @@ import sympy
 from ppl.dsl import indexing
 from ppl.dsl.expression import Expr, as_expr
 from ppl.dsl.model import Statement
+from ppl.errors import ModelError
 from ppl.ir.graph import Shape, walk
 from ppl.ir.interpret import evaluate
 
 Index = tuple[Any, ...]
 # An unnamed array up to this size shows its values.
 _LARGEST_SHOWN = 12
+# SymPy recurses, and writes a shared part out each time it is used, so a user's loop can be too much for it.
+_DEEPEST, _LONGEST = 100, 200_000
 
 _RELATIONS: dict[str, Any] = {
     "less": sympy.Lt,
@@ -33,10 +36,9 @@ def _normal_cdf(x: Any) -> Any:
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(sympy, name) for name in ("sqrt", "exp", "log", "floor", "sin", "cos", "tan", "tanh", "erf")},
-    **dict.fromkeys(("multiply", "times"), operator.mul),
+    "multiply": operator.mul,
+    "times": lambda a, b: a if a == 0 else a * b,
     **dict.fromkeys(("gammaln", "log_gamma"), sympy.loggamma),
-    "add": operator.add,
-    "subtract": operator.sub,
     "divide": operator.truediv,
     "negative": operator.neg,
     "power": operator.pow,
@@ -59,6 +61,15 @@ def _number(x: float) -> Any:
     return sympy.Rational(int(2 * x), 2) if exact else sympy.Float(x)
 
 
+def _is_sum(x: Expr) -> bool:
+    return x.detail.get("function") in ("add", "subtract")
+
+
+def _column(x: Expr) -> tuple[Any, ...]:
+    """What tells a table's inputs apart."""
+    return x.op, x.detail["name"], x.detail.get("table"), x.detail.get("group")
+
+
 class Writer:
     """Writes one element of an expression. With `inline`, derived quantities give way to their definitions."""
 
@@ -66,7 +77,9 @@ class Writer:
         self.statements = list(statements)
         self.inline = inline
         roots = [x for s in self.statements for x in (s.value, *(s.dist.parameters.values() if s.dist else ()))]
-        self._taken = {str(x.detail["name"]) for x in walk(roots) if "name" in x.detail}
+        named = [x for x in walk(roots) if "name" in x.detail]
+        self._taken = {str(x.detail["name"]) for x in named}
+        self._columns = self._name_columns([x for x in named if "table" in x.detail])
         self._array_names = self._unused(f"c{k}" for k in itertools.count(1))
         self._index_names = self._unused(f"{letter}{k or ''}" for k in itertools.count() for letter in "ijkl")
         self._indices: list[Any] = []
@@ -75,6 +88,41 @@ class Writer:
 
     def _unused(self, names: Iterable[str]) -> Iterator[str]:
         return (name for name in names if name not in self._taken)
+
+    def _name_columns(self, columns: Sequence[Expr]) -> dict[tuple[Any, ...], str]:
+        """A column whose name means something else in the model takes that of its rows as a suffix."""
+        meanings = {
+            s.name: _column(s.value.args[0]) if s.value.args and "table" in s.value.args[0].detail else None
+            for s in self.statements
+        }
+        names = {}
+        for key, x in {_column(x): x for x in columns}.items():
+            name = str(x.detail["name"])
+            if meanings.setdefault(name, key) != key:
+                name = next(self._unused(f"{name}_{x.axes[0].name}{'_' * k}" for k in itertools.count()))
+                self._taken.add(name)
+            names[key] = name
+        return names
+
+    def is_symbol(self, x: Expr) -> bool:
+        if x.op == "named":
+            return not self.inline or (x.args[0].op == "constant" and x.ndim > 0)
+        return "name" in x.detail
+
+    def can_write(self, root: Expr, longest: int = _LONGEST) -> bool:
+        """Whether `root` has at most `longest` parts when written out, and is not nested too deeply."""
+        lengths: dict[int, int] = {}
+        depths: dict[int, int] = {}
+        for x in walk([root], self.is_symbol):
+            args = () if self.is_symbol(x) else x.args
+            lengths[id(x)] = 1 + sum(lengths[id(a)] for a in args)
+            depths[id(x)] = max((depths[id(a)] + (not (_is_sum(x) and _is_sum(a))) for a in args), default=0)
+            if lengths[id(x)] > longest or depths[id(x)] > _DEEPEST:
+                return False
+        return True
+
+    def name_of(self, x: Expr) -> str:
+        return self._columns[_column(x)] if "table" in x.detail else x.detail["name"]
 
     def open(self, rank: int) -> Index:
         """Index symbols that no enclosing sum uses. `close` frees them."""
@@ -87,6 +135,8 @@ class Writer:
         self._depth -= len(index)
 
     def total(self, stops: Sequence[Any], body: Callable[[Index], Any]) -> Any:
+        if 0 in stops:
+            return sympy.S.Zero
         index = self.open(len(stops))
         summand = body(index)
         self.close(index)
@@ -103,18 +153,30 @@ class Writer:
         index = tuple(sympy.S.Zero if n == 1 else i for i, n in zip(index[len(index) - x.ndim :], x.shape, strict=True))
         if x.op == "constant":
             return self._constant(x, index)
-        is_data = x.op == "named" and x.args[0].op == "constant" and x.ndim > 0
-        if not x.args or is_data or (x.op == "named" and not self.inline):
-            return self.named(str(x.detail["name"]), index)
+        if self.is_symbol(x):
+            return self.named(self.name_of(x), index)
+        if _is_sum(x):
+            return self._sum(x, index)
         return getattr(self, f"_{x.op}")(
             index, *x.args, shape=x.shape, **{k: v for k, v in x.detail.items() if k != "shape"}
         )
+
+    def _sum(self, root: Expr, index: Index) -> Any:
+        """Without recursion, since Python's `sum` nests as deeply as it has terms."""
+        terms, stack = [], [(1, root)]
+        while stack:
+            sign, x = stack.pop()
+            if _is_sum(x):
+                stack += [(sign if x.detail["function"] == "add" else -sign, x.args[1]), (sign, x.args[0])]
+            else:
+                terms.append(sign * self.element(x, index))
+        return sympy.Add(*terms)
 
     def _constant(self, x: Expr, index: Index) -> Any:
         values = evaluate(x.node)
         if all(isinstance(i, int | sympy.Integer) for i in index):
             return _number(float(values[tuple(map(int, index))]))
-        if x.size <= _LARGEST_SHOWN:
+        if 0 < x.size <= _LARGEST_SHOWN:
             return sympy.Indexed(sympy.Array([_number(v) for v in values.ravel().tolist()], x.shape), *index)
         if x.node.key not in self._arrays:
             self._arrays[x.node.key] = next(self._array_names)
@@ -207,6 +269,10 @@ class Writer:
 def _log_posterior(writer: Writer) -> Any:
     def term(s: Statement) -> Any:
         density = s.dist.formula(s.value) if s.dist else s.value
+        if not writer.can_write(density):
+            raise ModelError(
+                f"The formula of {s.name!r} is too large to write out. log_density and gradient still work."
+            )
         return writer.total(s.value.shape, lambda index: writer.element(density, index))
 
     return sympy.Add(*(term(s) for s in writer.statements if s.dist or s.kind == "potential"))
@@ -221,7 +287,14 @@ def derivative(statements: Iterable[Statement], prior: Statement) -> Any:
     writer = Writer(statements, inline=True)
     index = writer.open(prior.value.ndim)
     result = sympy.diff(_log_posterior(writer), writer.named(prior.name, index))
+    result = result.replace(_is_slope_of_floor, lambda _: sympy.S.Zero)
     return result.replace(lambda x: isinstance(x, sympy.Sum), lambda x: _picked(x, index, prior.value.shape))
+
+
+def _is_slope_of_floor(x: Any) -> bool:
+    """SymPy leaves it unevaluated. It is 0 wherever it exists."""
+    x = x.expr if isinstance(x, sympy.Subs) else x
+    return x == 0 or (isinstance(x, sympy.Derivative) and isinstance(x.expr, sympy.floor))
 
 
 def _picked(total: Any, free: Index, shape: Shape) -> Any:

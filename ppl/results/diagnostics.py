@@ -145,7 +145,7 @@ def interval(draws: Array, prob: float, kind: str) -> Array:
             if kind == "eti":
                 at = np.array([1 - prob, 1 + prob]) / 2 * (count - 1)
                 below, above = ordered[:, np.floor(at).astype(int)], ordered[:, np.ceil(at).astype(int)]
-                ends = np.where(below == above, below, below + at % 1 * (above - below))
+                ends = np.where((below == above) | np.isinf(below), below, below + at % 1 * (above - below))
             else:
                 span = int(prob * count)
                 first = (ordered[:, span:] - ordered[:, : count - span]).argmin(axis=1)

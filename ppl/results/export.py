@@ -30,17 +30,33 @@ def labelled(labels: Labels, values: Array) -> xarray.DataArray:
 
 
 def _dataset(arrays: Iterable[xarray.DataArray]) -> xarray.Dataset:
-    """xarray keeps variables and dimensions in one namespace, so where two share a name one gets a suffix."""
+    """xarray has one namespace for variables and dimensions, and reads "/" as a path. Names give way to that."""
     arrays = list(arrays)
-    names, dims = {a.name for a in arrays}, {dim for a in arrays for dim in a.dims}
+    names = {a.name for a in arrays}
+    taken = names | {dim for a in arrays for dim in a.dims}
 
-    def unused(name: str) -> str:
-        return unused(name + "_") if name in names | dims else name
+    def legal(name: Any, clashes: bool, suffix: str) -> Any:
+        if not clashes and "/" not in name:
+            return name
+        name = name.replace("/", "_") + suffix * clashes
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        return name
+
+    # Dimensions that share a name but not their labels must stay apart, or xarray would pad both with NaN.
+    versions: dict[Any, list[tuple[pd.Index[Any], Any]]] = {}
+
+    def dimension(dim: Any, index: "pd.Index[Any]") -> Any:
+        known = versions.setdefault(dim, [])
+        if not any(index.equals(other) for other, _ in known):
+            known.append((index, legal(dim, dim in names or bool(known), "_dim")))
+        return next(name for other, name in known if index.equals(other))
 
     return xarray.Dataset(
         {
-            unused(f"{a.name}_values") if a.name in SAMPLE_DIMS else a.name: a.rename(
-                {dim: unused(f"{dim}_dim") for dim in a.dims if dim in names and dim not in SAMPLE_DIMS}
+            legal(a.name, a.name in SAMPLE_DIMS, "_values"): a.rename(
+                {dim: dimension(dim, index) for dim, index in a.indexes.items() if dim not in SAMPLE_DIMS}
             )
             for a in arrays
         }

@@ -30,13 +30,20 @@ class Labels:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.coords.values()))
 
-    def _row(self, labels: tuple[object, ...]) -> str:
-        return f"{self.name}[{', '.join(map(str, labels))}]" if labels else self.name
+    def _row(self, labels: tuple[str, ...]) -> str:
+        return f"{self.name}[{', '.join(labels)}]" if labels else self.name
 
     def rows(self) -> list[str]:
         """Every element, as ArviZ writes it: `a[AITKIN]`."""
-        return [self._row(labels) for labels in itertools.product(*(c.tolist() for c in self.coords.values()))]
+        return [self._row(labels) for labels in itertools.product(*map(_texts, self.coords.values()))]
 
     def row(self, offset: int) -> str:
         at = np.unravel_index(offset, self.shape)
-        return self._row(tuple(coords[k] for coords, k in zip(self.coords.values(), at, strict=True)))
+        return self._row(tuple(_texts(coords)[k] for coords, k in zip(self.coords.values(), at, strict=True)))
+
+
+def _texts(labels: Array) -> list[str]:
+    """Dates are shown without a time if none of them has one."""
+    if labels.dtype.kind == "M" and (labels == (days := labels.astype("datetime64[D]"))).all():
+        labels = days
+    return list(map(str, labels.tolist()))

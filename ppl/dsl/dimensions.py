@@ -30,7 +30,10 @@ class Dimensions:
         """The labels that the dimension must have, or None if it is free."""
         if name in self.groups:
             return self.groups[name].labels
-        return self.row_labels[name]() if name in self.row_labels else None
+        try:
+            return self.row_labels[name]() if name in self.row_labels else None
+        except ModelError as error:
+            raise ModelError(f"The table along {name!r} must give that dimension's labels. {error}") from None
 
     def register_labels(self, name: str, labels: Array) -> Axis:
         for label in labels.tolist():

@@ -173,7 +173,8 @@ class Expr:
         if self.owner is not None:
             raise TypeError(
                 f"An expression of {mention(self)} is not a fixed number. Use the functions of ppl or NumPy in place "
-                "of math's. A polars Series, or a pandas object before @, needs .to_numpy() on the left of an operator."
+                "of math's, and ppl.stack in place of np.array. On the left of an operator, make a plain NumPy array "
+                "of a masked array, of a polars Series, or of a pandas object before @."
             )
         return np.array(evaluate(self.node), dtype=dtype)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Iterable, Mapping, Set, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set, Sized
 from datetime import datetime
 from typing import Any
 
@@ -119,6 +119,10 @@ class Table:
             column = Expr("column", graph.constant(values), axes, detail=detail, owner=self._owner, boolean=boolean)
             self.used[key] = column
         return self.used[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        """The names of the columns."""
+        return iter(self.columns.names)
 
     def _rows(self, name: Any, length: int) -> Axis:
         axis = Axis(self.dim, index=pandas_index(self.columns[name]))

@@ -111,6 +111,11 @@ def test_labels_name_rows_and_select(column, shown, second):
     np.testing.assert_array_equal(fit["a"].sel(g=second), fit["a"][..., 1])
 
 
+def test_a_table_lists_its_columns():
+    d = ppl.Model().table(CLEAN)
+    assert (list(d), "x" in d, "z" in d) == (list(CLEAN), True, False)
+
+
 def test_levels_set_the_order_and_may_be_unused():
     m = ppl.Model()
     g = m.table(CLEAN).group("g", levels=list("rzqp"))

@@ -46,7 +46,8 @@ CASES = [
     np.transpose(T, (1, 0, 2)); np.reshape(M, (3, 2)); np.expand_dims(M, -1); np.squeeze(M[None]); np.flip(M, 1)
     np.flip(M); np.swapaxes(T, 0, 1); np.take(M, i, axis=1); np.take(M, i); np.zeros_like(M); np.ones_like(v)
     np.broadcast_to(v, (2, 3)); np.linalg.norm(v); np.linalg.norm(M, axis=1); np.add.reduce(M); np.add.accumulate(v)
-    np.logaddexp.reduce(M, axis=1); sp.xlogy(c, v); np.isfinite(v); np.isnan(v); np.arcsinh(1e200 * v); np.append(M, M, 0)
+    np.logaddexp.reduce(M, axis=1); sp.xlogy(c, v); np.isfinite(v); np.isnan(v); np.arcsinh(1e200 * v)
+    np.append(M, M, 0)
     """.replace("\n", ";").split(";"),
 ]
 OWN = {
@@ -101,6 +102,8 @@ def test_a_series_on_either_side(name, side):
         ("max(s, 0)", "ppl.maximum"),
         ("0 < s < 1", "ppl.where"),
         ("math.exp(s)", "math's"),
+        ("np.array([s, s])", "ppl.stack"),
+        ("np.ma.array([1, 2, 3]) * v", "masked array"),
         ("int(s)", "'s'"),
         ("range(s)", "integer"),
         ("np.sort(v)", "np.sort"),

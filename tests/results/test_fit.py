@@ -38,8 +38,8 @@ def test_the_summary_is_arvizs_of_the_datatree(fit, kind):
     theirs = arviz_stats.summary(fit.to_datatree(), ci_prob=0.89, ci_kind=kind, round_to="none")
     ours = fit.summary(kind=kind)
     assert list(ours.columns) == list(theirs.columns)
-    # These two follow arviz-stats 1.x. Before it, sd divided by n and mcse_sd was wrong.
-    changed = ["sd", "mcse_sd"] if arviz_stats.__version__.startswith("0.") else []
+    # These follow arviz-stats 1.x. In 0.8, sd divides by n, mcse_sd is wrong and the hdi columns hold the eti.
+    changed = list(ours.filter(regex="sd|hdi")) if arviz_stats.__version__.startswith("0.") else []
     pd.testing.assert_frame_equal(
         ours.drop(columns=changed), theirs.drop(columns=changed), check_index_type=False, rtol=1e-8
     )

@@ -124,6 +124,11 @@ def _positions(part: Labelled, length: int, axis: Axis) -> Array:
     ):
         matches = labelled.positions_of(part.levels.labels, axis.labels, f"the dimension {axis.name!r}")
         return np.asarray(matches[values.astype(np.intp)])
+    if part.levels and part.levels.labels is not None and axis.labels is None:
+        if len(part.levels.labels) == length:
+            labelled.merge(part.levels, Axis(index=axis.index))
+        elif axis.name is not None:
+            raise ModelError(f"values for each {axis.name!r} cannot be indexed by the group {part.levels.name!r}")
     one_based = values.size and values.max() == length and values.min() >= 1
     faults = (
         (np.isnan(values), "is missing. Drop or fill that row"),

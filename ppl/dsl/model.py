@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +32,14 @@ class Statement:
     dist: Distribution | None = None
     shape: Any = None
     dims: Any = None
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # Pickle recurses, and a user's loop builds a deep graph. Saving arguments first keeps it shallow.
+        exprs = graph.walk([self.value, *(self.dist.parameters.values() if self.dist else ())])
+        return graph.walk(x.node for x in exprs), exprs, self.__dict__
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.__dict__.update(state[-1])
 
 
 class Declarations:
@@ -175,7 +183,9 @@ class Declarations:
             return whole, (PLAIN,) * len(whole)
         if isinstance(dims, Mapping):
             for name, labels in dims.items():
-                self._dimensions.register_labels(name, as_labels(list(labels)))
+                if not isinstance(labels, Iterable):
+                    raise ModelError(f"a dict of dims gives lists of labels, but has {labels!r}")
+                self._dimensions.register_labels(name, as_labels(labels))
         axes = tuple(map(self._axis, dims if isinstance(dims, tuple | list | Mapping) else [dims]))
         if shape is None:
             fallbacks = (None,) * (len(axes) - len(whole)) + whole

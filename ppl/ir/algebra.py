@@ -23,8 +23,13 @@ def _opaque(name: str, *partials: Callable[..., Any]) -> Any:
     return type(name, (sympy.Function,), {"fdiff": fdiff})
 
 
-def _normal_density(x: Any, log_divisor: Any = 0) -> Any:
-    return exp(-(x**2) / 2 - log_divisor) / sympy.sqrt(2 * sympy.pi)
+def _normal_density(x: Any) -> Any:
+    return exp(-(x**2) / 2) / sympy.sqrt(2 * sympy.pi)
+
+
+def _smaller(a: Any, b: Any) -> Any:
+    """1 if a is the smaller. A tie is shared, so that maximum(x, -x) has the gradient of abs(x)."""
+    return (less(a, b) + less_equal(a, b)) / 2
 
 
 less, less_equal, equal, not_equal, floor, digamma, finite_or_zero = (
@@ -36,7 +41,6 @@ where: Any = _opaque("where", lambda *_: sympy.S.Zero, lambda a, *_: where(a, 1,
 times = _opaque("times", lambda _, b: b, lambda a, _: a)
 power: Any = _opaque("power", lambda a, b: times(b, power(a, b - 1)), lambda a, b: times(power(a, b), log(a)))
 sigmoid: Any = _opaque("sigmoid", lambda a: sigmoid(a) * sigmoid(-a))
-log_normal_cdf: Any = _opaque("log_normal_cdf", lambda a: _normal_density(a, log_normal_cdf(a)))
 
 FORMULAS: dict[str, Any] = {
     "add": A + B,
@@ -58,8 +62,8 @@ FORMULAS: dict[str, Any] = {
     "expm1": _opaque("expm1", exp)(A),
     "abs": _opaque("abs", lambda a: less(0, a) - less(a, 0))(A),
     "floor": floor(A),
-    "minimum": _opaque("minimum", less_equal, lambda a, b: less(b, a))(A, B),
-    "maximum": _opaque("maximum", lambda a, b: less_equal(b, a), less)(A, B),
+    "minimum": _opaque("minimum", _smaller, lambda a, b: _smaller(b, a))(A, B),
+    "maximum": _opaque("maximum", lambda a, b: _smaller(b, a), _smaller)(A, B),
     "less": less(A, B),
     "less_equal": less_equal(A, B),
     "equal": equal(A, B),
@@ -71,7 +75,7 @@ FORMULAS: dict[str, Any] = {
     "softplus": _opaque("softplus", sigmoid)(A),
     "log_gamma": _opaque("log_gamma", digamma)(A),
     "normal_cdf": _opaque("normal_cdf", _normal_density)(A),
-    "log_normal_cdf": log_normal_cdf(A),
+    "log_normal_cdf": _opaque("log_normal_cdf", _opaque("inverse_mills"))(A),
     "finite_or_zero": finite_or_zero(A),
 }
 

@@ -20,6 +20,12 @@ def _product(a: Range, b: Range) -> Range:
     return min(corners), max(corners)
 
 
+def _quotient(a: Range, b: Range) -> Range:
+    """For a divisor that is not negative. Its zero is taken as +0, or no reciprocal could be shown positive."""
+    corners = [x if not x or math.isinf(x) else x / y if y else x * math.inf for x in a for y in b]
+    return min(corners), max(corners)
+
+
 def _hull(ranges: list[Range]) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
@@ -27,7 +33,9 @@ def _hull(ranges: list[Range]) -> Range:
 def _bounds(node: Node, args: list[Range]) -> Range:
     low, high = args[0]
     match node.op:
-        case "take" | "max":
+        case "take":
+            return low, high
+        case "max" if node.args[0].size:
             return low, high
         case "negative":
             return -high, -low
@@ -38,8 +46,7 @@ def _bounds(node: Node, args: list[Range]) -> Range:
         case "multiply" | "times":
             return _product(args[0], args[1])
         case "divide" if args[1][0] >= 0 and args[1][1] > 0:
-            smallest, largest = args[1]
-            return _product(args[0], (1 / largest, 1 / smallest if smallest else math.inf))
+            return _quotient(args[0], args[1])
         case "exp":
             return 0.0, 1.0 if high <= 0 else math.inf
         case "expm1":
@@ -59,16 +66,18 @@ def _bounds(node: Node, args: list[Range]) -> Range:
 
 def value_range(root: Node) -> Range:
     """Bounds that hold for every element of `root`, whatever its inputs are."""
+    # Equal nodes may be distinct objects, of which the walk visits only one.
+    ranges: dict[Node, Range] = {}
     for node in walk([root], lambda n: n.known or n.cached_range is not None):
         if node.cached_range is not None:
-            continue
-        if node.known:
+            found = node.cached_range
+        elif node.known:
             values = evaluate(node)
             found = (float(np.min(values)), float(np.max(values))) if values.size else ANY_VALUE
         else:
-            found = _bounds(node, [arg.cached_range or ANY_VALUE for arg in node.args])
-        node.cached_range = found if found[0] <= found[1] else ANY_VALUE
-    return root.cached_range or ANY_VALUE
+            found = _bounds(node, [ranges[arg] for arg in node.args])
+        ranges[node] = node.cached_range = found if found[0] <= found[1] else ANY_VALUE
+    return ranges[root]
 
 
 def non_negative(node: Node) -> bool:

@@ -14,6 +14,8 @@ from ppl.ir.ranges import non_negative, value_range
 ZERO, ONE = constant(0.0), constant(1.0)
 # How far a rule looks into its argument. Patterns are shallow; users' loops can be very deep.
 _REACH = 6
+# Below this, exp(x) vanishes beside 1.
+_NEGLIGIBLE = -37.0
 _COSTLY = frozenset({"exp", "log", "log1p", "sqrt", "sigmoid", "softplus", "log_gamma", "tanh"})
 
 
@@ -99,6 +101,13 @@ def _plus_one(node: Node) -> Node | None:
     return None
 
 
+def _exponent(node: Node) -> Node | None:
+    """x, if `node` is exp(x). `apply` moves an exponential beneath a take, so look there too."""
+    if node.op == "take" and node.args[0].op == "exp":
+        return graph.take(node.args[0].args[0], node.detail)
+    return node.args[0] if node.op == "exp" else None
+
+
 def _negative(a: Node) -> Node | None:
     return a.args[0] if a.op == "negative" else None
 
@@ -157,8 +166,8 @@ def _subtract(a: Node, b: Node) -> Node | None:
         return apply("negative", b)
     if number(a) == 1 and (complement := _complement(b)):
         return complement
-    if a.op == "exp" and number(b) == 1:
-        return apply("expm1", a.args[0])
+    if number(b) == 1 and (x := _exponent(a)):
+        return apply("expm1", x)
     if a.op == "add" and a.args[0] == b and not a.known:
         return broadcast(a.args[1], a.shape)
     return None
@@ -181,15 +190,40 @@ def _times(a: Node, b: Node) -> Node | None:
     return None
 
 
+def _cofactor(product: Node, factor: Node) -> Node | None:
+    """c, if `product` is c * `factor`."""
+    if product.op == "multiply" and factor in product.args:
+        return product.args[product.args[0] == factor]
+    return ONE if product == factor else None
+
+
+def _invertible(values: Array) -> bool:
+    """The reciprocal of a subnormal number overflows."""
+    return not np.any((np.abs(values) < np.finfo(float).tiny) & (values != 0))
+
+
+def _floor(a: Node) -> Node | None:
+    """Undo the reciprocal that `_divide` brings in: 49 * (1 / 49) falls short of 1."""
+    if a.op == "multiply":
+        inverse = a.args[1].args[0] if a.args[1].op == "take" else a.args[1]
+        if inverse.op == "divide" and number(inverse.args[0]) == 1:
+            divisor = inverse.args[1] if inverse is a.args[1] else graph.take(inverse.args[1], a.args[1].detail)
+            return elementwise("floor", elementwise("divide", a.args[0], divisor))
+    return None
+
+
 def _divide(a: Node, b: Node) -> Node | None:
     if number(b) == 1:
         return a
     grown = _plus_one(b)
-    if grown is not None and grown.op == "exp":
-        if a == grown:
-            return apply("sigmoid", grown.args[0])
-        return apply("multiply", a, apply("sigmoid", apply("negative", grown.args[0])))
-    if a.known and b.known:
+    if grown and (x := _exponent(grown)):
+        if rest := _cofactor(a, grown):
+            return apply("multiply", rest, apply("sigmoid", x))
+        return apply("multiply", a, apply("sigmoid", apply("negative", x)))
+    if b.op == "add" and a in b.args and all(exponents := [_exponent(arg) for arg in b.args]):
+        own, other = filter(None, exponents if a == b.args[0] else exponents[::-1])
+        return apply("sigmoid", apply("subtract", own, other))
+    if b.known and (a.known or not _invertible(evaluate(b))):
         return None
     if number(a) == 1:
         return apply("divide", *b.args[::-1]) if b.op == "divide" else None
@@ -246,30 +280,59 @@ def _exact_log(a: Node, reach: int = _REACH) -> Node | None:
                 return apply("add" if a.op == "multiply" else "subtract", left, right)
         case "add" if rest := _plus_one(a):
             return apply("log1p", rest)
-        case "add" if first.op == a.args[1].op == "exp":
-            return log_add_exp(first.args[0], a.args[1].args[0])
+        case "add" if (x := _exponent(first)) and (y := _exponent(a.args[1])):
+            return log_add_exp(x, y)
+        case "softplus":
+            return _log_like_exp(a, first)
+        case "negative" if first.op == "expm1":
+            rate = _negated(first.args[0])
+            if rate and non_negative(rate) and (inner := _exact_log(rate, reach - 1)):
+                return _log_like_exp(first, inner)
         case "subtract" if number(first) == 1:
             return elementwise("log1p", apply("negative", a.args[1]))
-        case "sum" if first.op == "exp":
-            return log_sum_exp(first.args[0], a.detail)
+        case "sum" if x := _exponent(first):
+            return log_sum_exp(x, a.detail)
     return _look_through(a, _exact_log, plain, reach)
 
 
+def _negated(a: Node) -> Node | None:
+    """-a, if `a` has a minus sign on itself or on a factor, as in -rate * time."""
+    if a.op == "multiply":
+        for factor, other in (a.args, a.args[::-1]):
+            if factor.op == "negative" or (factor.known and value_range(factor)[1] <= 0):
+                return apply("multiply", apply("negative", factor), other)
+    return _negative(a)
+
+
+def _log_like_exp(a: Node, x: Node) -> Node:
+    """log |a|, where |a| tends to exp(x) as x falls. No rule sees through abs, so none applies a second time."""
+    return apply("where", apply("less", x, _NEGLIGIBLE), x, elementwise("log", apply("abs", a)))
+
+
 def _log1p(a: Node) -> Node | None:
-    if a.op == "exp":
-        return apply("softplus", a.args[0])
+    if x := _exponent(a):
+        return apply("softplus", x)
     if a.op == "expm1":
         return a.args[0]
-    if a.op == "negative" and a.args[0].op != "exp" and (complement := _complement(a.args[0])):
-        return apply("log", complement)
+    if a.op == "negative" and (complement := _complement(a.args[0])):
+        exact_near_one = apply("log", complement)
+        if not _exponent(a.args[0]):
+            return exact_near_one
+        # As written it is the more exact for a small exponential. Behind abs, this rule does not apply again.
+        small = elementwise("log1p", apply("negative", apply("abs", a.args[0])))
+        return apply("where", apply("less", a.args[0], 0.5), small, exact_near_one)
     return None
 
 
 def _where(condition: Node, a: Node, b: Node) -> Node | None:
     if a.known or b.known or not condition.shape == a.shape == b.shape:
         return None
-    if a.op == b.op and a.elementwise and len(a.args) == 1:
-        return apply(a.op, apply("where", condition, a.args[0], b.args[0]))
+    common = []
+    while a.op == b.op and a.elementwise and len(a.args) == 1:
+        common.append(a.op)
+        a, b = a.args[0], b.args[0]
+    if common:
+        return fold(lambda inner, op: apply(op, inner), reversed(common), apply("where", condition, a, b))
     if condition.known and (_negative(a) == b or _negative(b) == a):
         return apply("multiply", apply("where", condition, -1.0, 1.0), b)
     return None
@@ -280,7 +343,8 @@ def _gammaln(a: Node) -> Node | None:
         return None
     if non_negative(a):
         return apply("log_gamma", a)
-    sine = apply("sin", apply("multiply", math.pi, apply("subtract", a, apply("floor", a))))
+    from_pole = apply("abs", elementwise("subtract", a, apply("floor", apply("add", a, 0.5))))
+    sine = apply("sin", apply("multiply", math.pi, from_pole))
     negative = apply("less", a, 0.0)
     direct = apply("log_gamma", apply("where", negative, elementwise("subtract", ONE, a), a))
     reflected = apply("subtract", elementwise("log", apply("divide", math.pi, sine)), direct)
@@ -294,6 +358,7 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "multiply": _multiply,
     "times": _times,
     "divide": _divide,
+    "floor": _floor,
     "power": _power,
     "log": _exact_log,
     "log1p": _log1p,

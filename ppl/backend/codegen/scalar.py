@@ -17,7 +17,10 @@ def _where(condition: Value, yes: Value, no: Value | float) -> Value:
     return condition.builder.select(condition.builder.compare("une", condition, 0.0), yes, no)
 
 
-_VECTOR = "exp expm1 log log1p sigmoid softplus tanh power log_gamma digamma normal_cdf log_normal_cdf finite_or_zero"
+_VECTOR = (
+    "exp expm1 log log1p sigmoid softplus tanh power log_gamma digamma "
+    "normal_cdf log_normal_cdf inverse_mills finite_or_zero"
+)
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(vectormath, name) for name in _VECTOR.split()},
     **{name: partial(vectormath.per_lane, name) for name in ("sin", "cos", "tan", "atan2", "erf")},

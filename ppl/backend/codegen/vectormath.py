@@ -160,10 +160,14 @@ def power(base: Value, exponent: Value) -> Value:
     b = base.builder
     if base.lanes == exponent.lanes == 1:
         return per_lane("pow", base, exponent)
-    size = exp(b.select(b.compare("oeq", exponent, 0.0), 0.0, exponent * log(abs(base))))
-    remainder = exponent - b.intrinsic("floor", exponent * 0.5) * 2.0
-    sign = b.select(b.compare("oeq", remainder, 0.0), 1.0, b.select(b.compare("oeq", remainder, 1.0), -1.0, math.nan))
-    return b.select(base < 0.0, sign * size, size)
+    # A zero factor wins, as in C: x^0 and 1^y are 1 whatever x and y are.
+    logarithm = log(abs(base))
+    trivial = b.binary("or", b.compare("oeq", exponent, 0.0), b.compare("oeq", logarithm, 0.0))
+    size = exp(b.select(trivial, 0.0, exponent * logarithm))
+    odd = b.compare("oeq", exponent - b.intrinsic("floor", exponent * 0.5) * 2.0, 1.0)
+    fractional = b.compare("une", exponent, b.intrinsic("floor", exponent))
+    undefined = b.binary("and", fractional, finite_or_zero(base) < 0.0)
+    return b.select(undefined, math.nan, b.select(odd, b.intrinsic("copysign", size, base), size))
 
 
 def _shift_up(x: Value) -> tuple[Value, Value, Value]:
@@ -203,6 +207,13 @@ def _normal_tail(x: Value) -> Value:
 
 def normal_cdf(x: Value) -> Value:
     return x.builder.select(x < 0.0, _normal_tail(x), 1.0 - _normal_tail(x))
+
+
+def inverse_mills(x: Value) -> Value:
+    """phi(x) / Phi(x). Below 0 their common exponential is cancelled exactly."""
+    b = x.builder
+    density = b.select(x < 0.0, 1.0, _decay(abs(x) * abs(x) * 0.5)) * (1 / math.sqrt(2 * math.pi))
+    return b.select(x < -1e9, -x, density / b.select(x < 0.0, _scaled_tail(x), 1.0 - _normal_tail(x)))
 
 
 def log_normal_cdf(x: Value) -> Value:

@@ -8,6 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+# In lines of LLVM.
+_LARGE_FUNCTION = 5000
+_LONGEST_BLOCK = 100
+
 
 @dataclass(frozen=True, slots=True)
 class Value:
@@ -215,4 +219,21 @@ class Builder:
         self.scopes[-1].lines += [f"br label %{label}", f"{label}:", *body, f"{label}.end:"]
 
     def body(self) -> str:
-        return "\n".join(self.entry + self.scopes[0].lines)
+        lines = self.scopes[0].lines
+        return "\n".join(self.entry + (_in_short_blocks(lines) if len(lines) > _LARGE_FUNCTION else lines))
+
+
+def _in_short_blocks(lines: list[str]) -> list[str]:
+    """LLVM takes quadratic time over a long block, and rejoins blocks unless a branch that it cannot decide parts them.
+
+    These branches are never taken: each compares an aligned pointer with an odd address.
+    """
+    result, run = [], 0
+    for k, line in enumerate(lines):
+        run = 0 if line.endswith(":") else run + 1
+        if run > _LONGEST_BLOCK:
+            test = f"%cut{k} = icmp eq ptr %work, inttoptr (i64 {2 * k + 1} to ptr)"
+            result += [test, f"br i1 %cut{k}, label %never, label %block{k}", f"block{k}:"]
+            run = 0
+        result.append(line)
+    return [*result, "never:", "ret double 0.0"]

@@ -15,6 +15,9 @@ from ppl.ir.plates import Program
 
 _PARAMETERS = ", ".join(f"ptr noalias %{name}" for name in ("input", "output", "constants", "work"))
 _LOCK = threading.Lock()
+# A long recurrence keeps thousands of values alive for its gradient, and LLVM's better register allocator
+# then takes quadratic time, only to spill them all.
+_MOST_OPTIMISED_LINES = 30_000
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ def _engine(source: str) -> Any:
     """The code holds no data, so a model refitted to other rows finds its machine code here."""
     features = _host_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=2, jit=True)
+    level = 2 if source.count("\n") < _MOST_OPTIMISED_LINES else 0
+    machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=level, jit=True)
     module = llvm.parse_assembly(source, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # The builder has already shared, hoisted and vectorised, so LLVM's slow general passes have nothing to do.

@@ -105,7 +105,7 @@ class _Planner:
         pinned = [*self._sum_out(), *self._left("gibbs")]
         beside_gibbs = self.density.neighbours(*pinned)
         crossed = self._collapse_gaussian([name for name in self._left("auto") if name not in beside_gibbs])
-        self._collapse_leaves({*beside_gibbs, *self.density.neighbours(*crossed)})
+        self._collapse_leaves({*beside_gibbs, *crossed, *self.density.neighbours(*crossed)})
         self._gibbs_steps([name for name in self._left("auto", "gibbs") if name in pinned or name in beside_gibbs])
         self._gibbs_by_factor(crossed)
         self._remainder()

@@ -27,7 +27,7 @@ def in_register(buffer: Buffer) -> bool:
 class Memory:
     def __init__(self, builder: Builder, program: Program) -> None:
         self.builder = builder
-        self.numbers: dict[bytes, int] = {}
+        self.numbers: dict[tuple[str, bytes], int] = {}
         self.arrays: dict[tuple[object, ...], tuple[int, Array]] = {}
         self.arrays_size = 0
 
@@ -44,15 +44,16 @@ class Memory:
                 self.zeroed_size = self.work_size
 
     def _pointer(self, name: str, offset: int = 0) -> Value:
-        return self.builder.element(Value(self.builder, f"%{name}", "ptr"), self.integer(offset))
+        return self.builder.element(Value(self.builder, f"%{name}", "ptr"), self.integer(offset, name))
 
-    def _number(self, value: np.generic, kind: str) -> Value:
-        slot = self.numbers.setdefault(value.tobytes(), len(self.numbers))
+    def _number(self, value: np.generic, kind: str, role: str = "") -> Value:
+        slot = self.numbers.setdefault((role, value.tobytes()), len(self.numbers))
         constants = Value(self.builder, "%constants", "ptr")
         return self.builder.load(self.builder.element(constants, self.builder.literal(-1 - slot, "i64")), kind)
 
-    def integer(self, n: int) -> Value:
-        return self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64")
+    def integer(self, n: int, role: str = "") -> Value:
+        """Numbers share a slot only within a `role`, or the code would change when an offset met a length."""
+        return self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64", role)
 
     def scalar(self, x: float) -> Value:
         return self.builder.literal(x) if x in _LITERALS else self._number(np.float64(x), "double")
@@ -74,7 +75,7 @@ class Memory:
         """The block that the `constants` pointer points at. Its single numbers lie before this view."""
         head = _rounded(len(self.numbers))
         block = abi.allocate(head + self.arrays_size + 1)
-        block[head - len(self.numbers) : head] = np.frombuffer(b"".join(reversed(self.numbers)))
+        block[head - len(self.numbers) : head] = np.frombuffer(b"".join(raw for _, raw in reversed(self.numbers)))
         for start, values in self.arrays.values():
             block[head + start :].view(values.dtype)[: values.size].reshape(values.shape)[...] = values
         return block[head : head + self.arrays_size + 1]

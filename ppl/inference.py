@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl.backend.plan import Plan
-from ppl.backend.points import read_point
+from ppl.backend.points import read_init, read_point
 from ppl.backend.samplers import Request, read_method
 from ppl.dsl.model import Declarations, statements
 from ppl.dsl.replace import with_data
@@ -70,9 +70,10 @@ class Model(Declarations):
 
         model = self if data is None else with_data(self, data)
         settings = run.Settings.read(
-            draws=draws, chains=chains, warmup=warmup, thin=thin, seed=seed, cores=cores, init=init, progress=progress
+            draws=draws, chains=chains, warmup=warmup, thin=thin, seed=seed, cores=cores, progress=progress
         )
         compiler = model._compiler()
+        starts = read_init(compiler.priors, init, settings.chains)
         run.check_run_fits(compiler.layout.size, settings)
         compiling = time.perf_counter()
         target = model._planned(method).target
@@ -80,7 +81,7 @@ class Model(Declarations):
         entry.advance()
         loading = compiling - began + time.perf_counter() - compiled
 
-        fit = Fit(compiler, target.scheme.plan, settings.seed, run.run(target, settings))
+        fit = Fit(compiler, target.scheme.plan, settings, run.run(target, settings, starts))
         sampled = time.perf_counter()
         for complaint in fit.warnings if check else ():
             warnings.warn(complaint, ConvergenceWarning, stacklevel=2)

@@ -86,7 +86,8 @@ def _scaled(form: Affine, factor: Array) -> Affine:
 
 
 def taken(form: Affine, shape: Shape, offsets: Array) -> Affine:
-    index = np.unravel_index(offsets, shape) if shape else ()
+    # NumPy 2.4's unravel_index goes wrong past 8,192 elements of an array whose last axis has length 1.
+    index = [offsets // math.prod(shape[axis + 1 :]) % max(n, 1) for axis, n in enumerate(shape)]
 
     def pick(array: Array) -> Array:
         array = widen(array, len(shape) + 1)

@@ -23,7 +23,7 @@ from ppl.ir.interpret import evaluate
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import ZERO, add_all, apply, broadcast
 
-# From the coefficients of a family's statistics: (the draw in free coordinates, the log normaliser, what must be positive).
+# What follows from the coefficients: the draw in free coordinates, the log normaliser, and what must be positive.
 Solved = tuple[Node, list[Node], list[Node]]
 
 
@@ -85,7 +85,7 @@ _FAMILIES = (
 def support_name(support: Support) -> str:
     if support.total is not None:
         return "the simplex"
-    ends = []
+    ends: list[float] = []
     for bound, absent in ((support.lower, -math.inf), (support.upper, math.inf)):
         node = as_expr(absent if bound is None else bound).node
         if not node.known:
@@ -118,7 +118,7 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Condition
                     rest += summands(coefficient, rows.shape)
                     continue
                 if not any(statistic in family.statistics for family in families):
-                    raise Declined(_mismatch(statistic, addend.source, support, families))
+                    raise Declined(_mismatch(statistic, addend.source, families))
                 families = [family for family in families if statistic in family.statistics]
                 pending[statistic].append((coefficient, read[1], rows.shape))
 
@@ -136,7 +136,7 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Condition
     return draw
 
 
-def _mismatch(statistic: str, source: str, support: str, families: Sequence[_Family]) -> str:
+def _mismatch(statistic: str, source: str, families: Sequence[_Family]) -> str:
     wanted = " or ".join(f"{' and '.join(family.statistics)} ({family.name})" for family in families)
-    shown = statistic if len(statistic) < 40 else "another function of x"
-    return f"{source!r} adds a term in {shown}, where on {support} a conjugate conditional has only {wanted}"
+    shown = f"a term in {statistic}" if len(statistic) < 24 and "c" not in statistic else "another function of x"
+    return f"{source!r} adds {shown}, where a conjugate conditional has only {wanted}"

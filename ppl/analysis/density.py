@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node, Shape
 from ppl.ir.ranges import value_range
@@ -43,24 +44,30 @@ def may_be_undefined(term: Term) -> bool:
 
 def _always(test: Node) -> bool:
     """Bounds count as met: exp(u) > 0 fails only by underflow, and then the density is not finite anyway."""
-    if test.op == "equal" and test.args[0].op == "floor":
-        return whole_range(test.args[1]) is not None
     return test.op in ("less", "less_equal") and value_range(test.args[0])[1] <= value_range(test.args[1])[0]
 
 
+def _whole_already(test: Node) -> bool:
+    return test.op == "equal" and test.args[0].op == "floor" and whole_range(test.args[1]) is not None
+
+
 def terms(statements: Iterable[Statement], *, in_support: bool) -> list[Term]:
-    """With `in_support`, the caller promises that every continuous unknown lies in its prior's support."""
+    """With `in_support`, the caller promises that continuous unknowns are in their supports and discrete ones whole."""
+
+    def undecided(tests: Iterable[Expr]) -> list[Node]:
+        # Tests of known values passed when they were declared.
+        return [test.node for test in tests if not (test.node.known or (in_support and _whole_already(test.node)))]
+
     found = []
     for statement in statements:
         dist, value = statement.dist, statement.value
         if statement.kind == "potential":
             found.append(Term(statement, value.node, ()))
         elif dist is not None:
-            # Tests of known values passed when they were declared.
-            tests = [test.node for test in dist.parameter_tests() if not test.node.known]
+            tests = undecided(dist.parameter_tests())
             about_parameters = len(tests)
             if statement.kind == "observe" or dist.support.whole or not in_support:
-                tests += [test.node for test, *_ in dist.support.conditions(value) if not test.node.known]
+                tests += undecided(test for test, *_ in dist.support.conditions(value))
             found.append(Term(statement, dist.formula(value).node, tuple(tests), about_parameters))
     return found
 

@@ -6,20 +6,20 @@ the other unknowns, which keeps b and c of the size of residuals rather than of 
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from ppl.analysis import sparsity
 from ppl.analysis.compress import compress, split
 from ppl.analysis.conditionals import Addend, Conditional, Declined
+from ppl.analysis.least_squares import Point, as_sparse, dense_solution, problem_at, sparse_solution
 from ppl.analysis.lower import Layout
-from ppl.analysis.quadratic import Columns, Form, monomial, product, read_form
+from ppl.analysis.quadratic import Form, monomial, product, read_form
 from ppl.analysis.sparsity import Pattern
-from ppl.errors import ModelError
+from ppl.analysis.unroll import element
 from ppl.ir import graph
 from ppl.ir.graph import Array, Node, constant
 from ppl.ir.interpret import evaluate
@@ -27,10 +27,7 @@ from ppl.ir.rewrite import ONE, add_all, apply, broadcast, move, substitute
 
 KERNEL = "ppl_eliminate"
 _LARGEST_DENSE = 1500
-# Elimination loses about the condition number times 1e-16 of the log density.
-_LARGEST_CONDITION = 1e11
-
-Point = Mapping[Hashable, Array]
+_FEW_COLUMNS = 8
 
 
 class TooCostly(Declined):
@@ -54,7 +51,7 @@ def gaussian(unknowns: Mapping[str, Node], addends: Sequence[Addend], typical: P
         raise TooCostly("every row's weights change with the other unknowns, which makes it costly to factor")
 
     size, rows = layout.size, sum(len(form.data) for form in squares)
-    ones = sparse.vstack([_matrix(size, f.columns, None) for f in squares] or [sparse.csr_array((1, size))], "csr")
+    ones = sparse.vstack([as_sparse(size, f.columns, None) for f in squares] or [sparse.csr_array((1, size))], "csr")
     can_rotate = size <= _LARGEST_DENSE and rows * size <= 2e7 and len({form.scale for form in squares}) <= 2
     can_rotate = can_rotate and all(_fixed(form) and all(c.factor == ONE for c in form.columns) for form in squares)
     allowed = min(budget - by_row, size * size / 8 if size > 16 else 0) if can_rotate else budget - by_row
@@ -63,13 +60,13 @@ def gaussian(unknowns: Mapping[str, Node], addends: Sequence[Addend], typical: P
         raise TooCostly("its factors cross, which makes it costly to factor")
 
     with np.errstate(all="ignore"):
-        design, residuals = _weighted(squares, size, typical)
+        design, residuals = problem_at(squares, size, typical)
         if not (np.isfinite(design.data).all() and np.isfinite(residuals).all()):
             raise Declined("its terms are not finite at typical values of the other unknowns")
         if pattern is None:
-            whitener, centre = _dense_solution(design, residuals, layout)
+            whitener, centre = dense_solution(design, residuals, layout)
         else:
-            centre = _sparse_solution(design, residuals, layout)
+            centre = sparse_solution(design, residuals, layout)
     forms = [_centred(form, centre) for form in forms]
     for form in forms:
         rest = apply("multiply", -0.5, apply("square", form.offset)) if form.squared else form.offset
@@ -85,6 +82,24 @@ def gaussian(unknowns: Mapping[str, Node], addends: Sequence[Addend], typical: P
         at = np.arange(size)[layout.part(name)].reshape(node.shape)
         draw.values[name] = apply("add", constant(centre[at]), graph.take(step, at))
     return draw
+
+
+def translation(
+    factors: Mapping[str, Node], shared: Mapping[str, Node], addends: Sequence[Addend], typical: Point, effort: float
+) -> Conditional:
+    """Draw the `shared` unknowns together with one shift for all the levels of each factor.
+
+    The data cannot tell one factor's mean from another's, so draws factor by factor barely move them. A draw
+    along a group of translations leaves the posterior as it is (Liu and Sabatti 2000).
+    """
+    shifts = {name: graph.variable(("shift", name), ()) for name in factors}
+    moved = {node: apply("add", node, shifts[name]) for name, node in factors.items()}
+    nodes = substitute([addend.node for addend in addends], moved)
+    shifted = [replace(addend, node=node) for addend, node in zip(addends, nodes, strict=True)]
+    draw = gaussian({**{shift.detail: shift for shift in shifts.values()}, **shared}, shifted, typical, effort)
+    values = {name: apply("add", node, draw.values[shifts[name].detail]) for name, node in factors.items()}
+    values.update({name: draw.values[name] for name in shared})
+    return Conditional(tuple(values), "Normal", values, draw.noises)
 
 
 def with_gradient(addends: Sequence[Node]) -> list[Node]:
@@ -107,76 +122,6 @@ def _total(node: Node) -> Node:
 def _fixed(form: Form) -> bool:
     """Whether the form's share of Q is a few fixed matrices times scalars."""
     return not form.varying.shape and not any(columns.factor.shape for columns in form.columns)
-
-
-def _matrix(size: int, columns: Sequence[Columns], values: Sequence[Array] | None) -> sparse.csr_array:
-    """The rows as a sparse matrix of the given values, or of ones where they can be other than zero."""
-    entries = np.hstack([c.coefficients != 0 for c in columns] if values is None else values).astype(float)
-    rows, kept = np.broadcast_to(np.arange(len(entries))[:, None], entries.shape), entries != 0
-    indices = np.hstack([c.indices for c in columns])
-    return sparse.csr_array((entries[kept], (rows[kept], indices[kept])), (len(entries), size))
-
-
-def _weighted(squares: Sequence[Form], size: int, point: Point) -> tuple[sparse.csr_array, Array]:
-    """Z and r of the least-squares problem |Z u + r| at one point."""
-    designs, residuals = [sparse.csr_array((1, size))], [np.zeros(1)]
-    for form in squares:
-        root = np.sqrt(evaluate(form.scale, point) * evaluate(form.varying, point) * form.data)
-        values = [root[:, None] * c.coefficients * evaluate(c.factor, point) for c in form.columns]
-        designs.append(_matrix(size, form.columns, values))
-        residuals.append(root * evaluate(form.offset, point))
-    return sparse.csr_array(sparse.vstack(designs)), np.concatenate(residuals)
-
-
-def _improper(direction: Array, layout: Layout) -> ModelError:
-    loose = np.abs(direction) > 1e-4 * np.abs(direction).max()
-    names = [repr(name) for name in layout.starts if loose[layout.part(name)].any()]
-    what = names[0] if len(names) == 1 else f"a combination of {', '.join(names)}"
-    return ModelError(
-        f"The posterior is improper: neither the priors nor the data hold {what} in place. "
-        "Use proper priors, or drop a redundant term."
-    )
-
-
-def _column_scales(design: sparse.csr_array, layout: Layout) -> Array:
-    norms = np.sqrt(np.bincount(design.indices, design.data**2, layout.size))
-    if not norms.all():
-        raise _improper(norms == 0, layout)
-    return np.asarray(1 / norms)
-
-
-def _dense_solution(design: sparse.csr_array, residuals: Array, layout: Layout) -> tuple[Array, Array]:
-    """T with T'QT = I, and the least-squares solution."""
-    scales = _column_scales(design, layout)
-    scaled = design.toarray() * scales
-    left, singular, right = np.linalg.svd(scaled, full_matrices=len(scaled) < layout.size)
-    if len(singular) < layout.size or singular[-1] < 1e-14 * singular[0]:
-        raise _improper(right[-1], layout)
-    whitener = scales[:, None] * right.T / singular
-    return whitener, -whitener @ (left.T @ residuals)
-
-
-def _sparse_solution(design: sparse.csr_array, residuals: Array, layout: Layout) -> Array:
-    scales = _column_scales(design, layout)
-    scaled = design @ sparse.diags_array(scales)
-    matrix = sparse.csr_array(scaled.T @ scaled + 1e-14 * sparse.eye_array(layout.size))
-    order = np.argsort(np.diff(matrix.indptr), kind="stable")
-    factor = splu(matrix[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
-
-    def solve(vector: Array) -> Array:
-        return np.asarray(factor.solve(vector[order])[np.argsort(order)])
-
-    weakest = np.cos(np.arange(layout.size) * 1.7)
-    for _ in range(4):
-        weakest = solve(weakest)
-        weakest /= np.linalg.norm(weakest)
-    curvature = np.linalg.norm(scaled @ weakest) ** 2
-    if curvature < 1e-27:
-        raise _improper(weakest, layout)
-    if curvature < 1 / _LARGEST_CONDITION:
-        raise Declined("its columns are too nearly collinear to factor accurately")
-    centre = -solve(scaled.T @ residuals)
-    return np.asarray(scales * (centre - solve(scaled.T @ (residuals + scaled @ centre))))
 
 
 def _centred(form: Form, centre: Array) -> Form:
@@ -212,15 +157,17 @@ class _Sums:
 
     def add_slopes(self, form: Form, place: Array) -> None:
         """The form's share of b, with unknown i at `place[i]`."""
-        slopes = move(_slopes(form), lambda a: a[:, None])
+        slopes = _slopes(form)
         for c in form.columns:
-            scalars, by_row = ([form.scale], [c.factor]) if c.factor.shape else ([form.scale, c.factor], [])
-            for k in range(c.indices.shape[1]) if c.indices.shape[1] <= 8 and not slopes.known else [slice(None)]:
-                parts = [
-                    move(n, lambda a, k=k: a[:, k if a.shape[1] > 1 or k == slice(None) else 0])
-                    for n in (slopes, *by_row)
-                ]  # type: ignore[misc]
-                self.add(scalars, product([constant(c.coefficients[:, k]), *parts]), place[c.indices[:, k]])
+            scalars = [form.scale] if c.factor.shape else [form.scale, c.factor]
+            by_row = [move(slopes, lambda a: a[:, None]), *([c.factor] if c.factor.shape else [])]
+            values = product([constant(c.coefficients), *by_row])
+            if values.known or c.indices.shape[1] > _FEW_COLUMNS:
+                self.add(scalars, values, place[c.indices])
+                continue
+            # Column by column, one that every row shares is a plain sum rather than a scatter.
+            for k, indices in enumerate(c.indices.T):
+                self.add(scalars, element(values, -1, k), place[indices])
 
     def node(self) -> Node:
         known = [apply("multiply", scale, constant(values)) for scale, values in self.known.items()]
@@ -236,7 +183,7 @@ def _by_rotation(forms: Sequence[Form], whitener: Array, typical: Point, noise: 
         slopes.add_slopes(form, np.arange(size))
         if form.squared:
             values = [np.sqrt(form.data)[:, None] * c.coefficients for c in form.columns]
-            shares[form.scale].append(_matrix(size, form.columns, values) @ whitener)
+            shares[form.scale].append(as_sparse(size, form.columns, values) @ whitener)
     roots = {scale: np.vstack(parts) for scale, parts in shares.items()}
     # The two shares add up to the identity, so the smaller one's axes serve both, and it knows them best.
     smaller = roots[min(roots, key=lambda scale: float(evaluate(scale, typical)) * np.square(roots[scale]).sum())]
@@ -272,8 +219,8 @@ def _by_elimination(forms: Sequence[Form], pattern: Pattern, noise: Node, margin
         for a, b in ((a, b) for a in form.columns for b in form.columns) if form.squared else ():
             scalars = [form.scale, *(c.factor for c in (a, b) if not c.factor.shape)]
             if not (form.varying.shape or a.factor.shape or b.factor.shape):
-                left = _matrix(size, [a], [form.data[:, None] * a.coefficients])
-                block = sparse.coo_array(sparse.tril(left.T @ _matrix(size, [b], [b.coefficients])))
+                left = as_sparse(size, [a], [form.data[:, None] * a.coefficients])
+                block = sparse.coo_array(sparse.tril(left.T @ as_sparse(size, [b], [b.coefficients])))
                 sums.add(scalars, constant(block.data), pattern.position(block.row, block.col))
                 continue
             data = form.data[:, None, None] * a.coefficients[:, :, None] * b.coefficients[:, None, :]

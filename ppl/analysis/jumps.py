@@ -42,6 +42,6 @@ def _is_hinge(x: Expr, test: Expr, typical: Mapping[Hashable, Array]) -> bool:
             ]
         except ValueError:  # the moved side is also used in another shape
             continue
-        if np.allclose(*sides, rtol=1e-9, atol=1e-12):
+        if np.allclose(sides[0], sides[1], rtol=1e-9, atol=1e-12):
             return True
     return False

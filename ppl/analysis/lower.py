@@ -155,7 +155,7 @@ class _Lowering:
                 "add",
             )
         elif node.op == "extern":
-            call = Call(*node.detail, self.first_argument(node), Access(self.buffers[node], 0, ()))
+            call = Call(node.detail[0], node.detail[1], self.first_argument(node), Access(self.buffers[node], 0, ()))
             self.plates.append(Plate((), [call], [Store(Access(Buffer("work", 1), 0, ()), 0, "set")]))
         elif node.op in ("concatenate", "cumsum"):
             access, axis = Access.whole(self.buffers[node], node.shape), node.detail

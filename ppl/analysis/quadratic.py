@@ -20,7 +20,8 @@ _MOST_FACTORS, _MOST_COLUMNS = 32, 4096
 
 def factors(root: Node) -> list[Node]:
     """Nodes whose product is `root`."""
-    found, stack = [], [root]
+    found: list[Node] = []
+    stack = [root]
     while stack and len(found) < _MOST_FACTORS:
         node = stack.pop()
         if node.known or node.op not in ("multiply", "divide", "negative"):
@@ -62,7 +63,7 @@ def gaussian_unknowns(addends: Sequence[Addend], sizes: Mapping[str, int]) -> tu
 
         for node in walk([addend.node if square is None else square.args[0]], ends):
             if ends(node):
-                spoil(node, f"{addend.source!r} reads it through {node.op}")
+                spoil(node, f"{addend.source!r} is not quadratic in it")
             elif node.op == "divide":
                 spoil(node.args[1], f"{addend.source!r} divides by it")
             elif node.op == "multiply":

@@ -12,9 +12,10 @@ from ppl.analysis.lower import Layout, lower
 from ppl.analysis.unconstrain import transforms
 from ppl.backend import abi, build
 from ppl.backend.codegen.jit import Function
-from ppl.backend.dispatch import Block, Scheme, dispatch
+from ppl.backend.dispatch import dispatch
 from ppl.backend.kernels import state
 from ppl.backend.samplers import Request
+from ppl.backend.scheme import Block, Scheme
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node, variable, walk
 from ppl.ir.rewrite import ZERO, broadcast, substitute

@@ -29,6 +29,7 @@ class Blocks:
 
     def __init__(self, code: CompiledBlock, records: Array, home: Array, work: Array, shared: bool) -> None:
         self.code, self.spec, self.records, self.home = code, code.spec, records, home
+        self.shared = shared
         self.count, self.size = home.shape
         self.stride = _padded(self.size)
         rows = state.LEVELS + 3 * self.spec.settings.max_depth

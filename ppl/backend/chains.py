@@ -72,7 +72,7 @@ class Chains:
             )
             for code, records in zip(target.blocks, self._block_records, strict=True)
         ]
-        self._sweep_cost = target.operations + sum(8 * block.cost for block in self.blocks)
+        self._sweep_cost: float = target.operations + sum(8 * block.cost for block in self.blocks)
 
     def _home(self, first: str, size: int) -> Array:
         start = self.target.state.starts[first]

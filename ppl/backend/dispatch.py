@@ -1,7 +1,6 @@
 """The planner: decide from a model's structure how each unknown is sampled. docs/planner.md gives the rules."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +11,13 @@ from ppl.analysis.conjugacy import conjugate, support_name
 from ppl.analysis.effects import location_and_scale
 from ppl.analysis.enumeration import enumerated, value_count
 from ppl.analysis.forward import can_draw, forward
-from ppl.analysis.gaussian import TooCostly, gaussian
+from ppl.analysis.gaussian import TooCostly, gaussian, translation
 from ppl.analysis.jumps import jumps
 from ppl.analysis.quadratic import gaussian_unknowns
 from ppl.analysis.unconstrain import transforms
 from ppl.backend.plan import Plan, Step
-from ppl.backend.samplers import NUTS, Request
+from ppl.backend.samplers import Request
+from ppl.backend.scheme import Block, Scheme
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
@@ -33,35 +33,6 @@ _MOST_ENUMERATED = 1024
 _EFFORT, _EFFORT_WHEN_FEW, _FEW = 2, 12, 20
 _SMALLEST_FACTOR = 30
 _LARGEST_SLICED = 8
-
-
-@dataclass(frozen=True)
-class Block:
-    """Unknowns for a Markov kernel, and a log density on the declared scale that holds all their terms.
-
-    With `choose`, warm-up may put a cheaper kernel in the place of NUTS.
-    """
-
-    names: tuple[str, ...]
-    method: str
-    addends: Sequence[Node]
-    smooth: bool
-    settings: NUTS = field(default_factory=NUTS)
-    choose: bool = False
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """`sweep` runs at every iteration and `recovery` for each kept draw. Their nodes read `unknowns`."""
-
-    plan: Plan
-    unknowns: Mapping[str, Node]
-    terms: Sequence[terms_of.Term]
-    remaining: Sequence[Node]
-    sweep: Sequence[Conditional | Block]
-    recovery: Sequence[Conditional]
-    drawn_forward: frozenset[str]
-    effects: frozenset[str]
 
 
 def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -> Scheme:
@@ -95,6 +66,7 @@ class _Planner:
         self.recovery: list[tuple[Conditional, Step]] = []
         self.spoilt: dict[str, str] = {}
         self.effects: list[str] = []
+        self.integrals: set[str] = set()
 
     def scheme(self) -> Scheme:
         barren = self._draw_forward()
@@ -107,7 +79,8 @@ class _Planner:
         crossed = self._collapse_gaussian([name for name in self._left("auto") if name not in beside_gibbs])
         self._collapse_leaves({*beside_gibbs, *crossed, *self.density.neighbours(*crossed)})
         self._gibbs_steps([name for name in self._left("auto", "gibbs") if name in pinned or name in beside_gibbs])
-        self._gibbs_by_factor(crossed)
+        if crossed:
+            self._gibbs_by_factor(crossed)
         self._remainder()
 
         if len(self.sweep) == 1 and isinstance(only := self.sweep[0][0], Conditional):
@@ -175,7 +148,11 @@ class _Planner:
                 raise Declined(f"it is a bound of {self._bounding[name]!r}")
             return enumerated(x, addends) if self._discrete(name) else conjugate(self.priors[name], x, addends)
         except Declined as declined:
-            self.spoilt.setdefault(name, str(declined))
+            reason = str(declined)
+            integral = next(
+                (a.source for a in addends if a.source in self.integrals and repr(a.source) in reason), None
+            )
+            self.spoilt.setdefault(name, f"{integral} is not conjugate in it" if integral else reason)
             return None
 
     def _assign(self, step: Conditional | Block, reason: str) -> None:
@@ -188,7 +165,8 @@ class _Planner:
             self.left.pop(name, None)
 
     def _integrate_out(self, draw: Conditional, reason: str) -> None:
-        self.density.replace(draw.names, draw.marginal, f"the integral over {', '.join(draw.names)}")
+        self.integrals.add(source := f"the integral over {', '.join(draw.names)}")
+        self.density.replace(draw.names, draw.marginal, source)
         self.recovery.append((draw, Step(draw.names, "gibbs", reason, draw.family)))
         for name in draw.names:
             del self.left[name]
@@ -311,13 +289,15 @@ class _Planner:
         return self._discrete(name) and value_count(self.unknowns[name]) <= _MOST_ENUMERATED
 
     def _gibbs_by_factor(self, block: Sequence[str]) -> None:
-        """Each factor goes with the shared effects. Its scales move while it is integrated out, and then it is drawn."""
+        """Each factor goes with the shared effects. Its scales move while it is integrated out; then it is drawn."""
         factors = sorted(
             (n for n in block if self.unknowns[n].size >= _SMALLEST_FACTOR), key=lambda n: self.unknowns[n].size
         )
         try:
             parts = [[name for name in block if name == factor or name not in factors] for factor in factors]
             draws = [self._gaussian(part, 10 * _EFFORT_WHEN_FEW) for part in parts]
+            large, shared = ({n: self.unknowns[n] for n in block if (n in factors) == side} for side in (True, False))
+            shift = translation(large, shared, self.density.of(*block), self._typical, 10 * _EFFORT_WHEN_FEW)
         except Declined:
             return
         for factor, draw in zip(factors, draws, strict=True):
@@ -332,6 +312,7 @@ class _Planner:
                 step = Block(tuple(scales), "nuts", [*others, *draw.marginal], smooth=True, choose=True)
                 self._assign(step, f"Sampled with {', '.join(draw.names)} integrated out.")
             self._assign(draw, "One of several crossed factors, drawn jointly with the effects that they share.")
+        self._assign(shift, "The factors' means, drawn jointly.")
 
     def _remainder(self) -> None:
         for name in [name for name in self.left if self._discrete(name)]:
@@ -352,14 +333,15 @@ class _Planner:
         if names := tuple(self.left):
             parents = self._effect_parents(())
             self.effects = [name for name in names if name in parents and parents[name] <= set(names)]
-            reasons = [
-                f"{self._size(names):,} continuous; warm-up chooses the metric, and a cheaper kernel if one wins."
-            ]
+            reasons = [f"{self._size(names):,} left. Warm-up picks the metric, and a cheaper kernel if one wins."]
             if self.effects:
                 reasons.append(
                     f"Standardised by their approximate conditionals, against funnels: {', '.join(self.effects)}."
                 )
-            reasons += [f"{name} has no Gibbs step: {self.spoilt[name]}." for name in names if name in self.spoilt]
+            for cause in dict.fromkeys(self.spoilt[name] for name in names if name in self.spoilt):
+                reasons.append(
+                    f"No Gibbs step for {', '.join(n for n in names if self.spoilt.get(n) == cause)}: {cause}."
+                )
             self._assign(Block(names, "nuts", self._addends(), smooth=True, choose=True), "\n".join(reasons))
 
     def _discrete_step(self, name: str) -> None:

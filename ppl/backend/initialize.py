@@ -3,17 +3,14 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from ppl.analysis.density import Term
 from ppl.backend.assemble import Target
-from ppl.backend.points import read_point
 from ppl.dsl.arrays import first_true
-from ppl.dsl.checks import check_support, locate
+from ppl.dsl.checks import locate
 from ppl.dsl.distributions.base import fits
-from ppl.dsl.expression import as_expr
 from ppl.errors import ModelError, SamplingError
 from ppl.ir.graph import Array
 from ppl.ir.interpret import evaluate
@@ -26,29 +23,13 @@ _SEARCH = [2.0, 0.1, 1.0, 4.0, 1e-3, 8.0, 2.0, 16.0, 1e-6, 40.0, 1e3, 1e6] * 40
 Start = tuple[Array, float]
 
 
-def starting_points(target: Target, init: Any, rngs: Sequence[np.random.Generator]) -> Array:
+def starting_points(target: Target, given: Sequence[Mapping[str, Array]], rngs: Sequence[np.random.Generator]) -> Array:
     """For each chain, the free coordinates of the unknowns in its sweep."""
-    points = init if isinstance(init, list | tuple) else [{} if init is None else init]
-    if points is init and len(points) != len(rngs):
-        raise ModelError(f"init has {len(points)} points, but there are {len(rngs)} chains.")
-    given = [read_point(target.priors, point, "init") for point in points]
-    for values in given:
-        _check_support(target, values)
     if not target.swept.size:
         return np.empty((len(rngs), 0))
     with np.errstate(all="ignore"):
         searches = [_Search(target, values) for values in given]
         return np.array([search.start(rng)[0] for search, rng in zip(itertools.cycle(searches), rngs)])
-
-
-def _check_support(target: Target, values: Mapping[str, Array]) -> None:
-    for name, value in values.items():
-        prior = target.priors[name]
-        assert prior.dist is not None
-        try:
-            check_support(as_expr(value), prior.dist.support, f"The value of {name!r} in init")
-        except ModelError as error:
-            raise ModelError(f"{error}.") from None
 
 
 class _Search:
@@ -99,7 +80,9 @@ class _Search:
         point = centre + rng.uniform(-radius, radius, centre.size)
         for name, (lower, upper) in self.discrete.items():
             if radius == _NEARER[0] and upper - lower < 1e15:
-                point[self.layout.part(name)] = rng.integers(lower, upper + 1, point[self.layout.part(name)].size)
+                point[self.layout.part(name)] = rng.integers(
+                    int(lower), int(upper) + 1, point[self.layout.part(name)].size
+                )
         return self._at(point)
 
     def start(self, rng: np.random.Generator) -> Start:
@@ -162,4 +145,5 @@ class _Search:
 def _per_value(passed: Array, term: Term) -> Array:
     """A test of vectors, as one result for each."""
     dist = term.statement.dist
-    return passed.all(axis=-1) if dist and dist.vector_parameters and not fits(passed.shape, term.shape) else passed
+    of_vectors = dist and dist.vector_parameters and not fits(passed.shape, term.shape)
+    return np.asarray(passed.all(axis=-1)) if of_vectors else passed

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl.arrays import first_true, row_of, to_numbers
+from ppl.dsl.checks import check_support
 from ppl.dsl.distributions.base import fits
+from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
@@ -30,3 +32,19 @@ def read_point(priors: Mapping[str, Statement], point: Any, what: str) -> dict[s
             raise ModelError(f"{what} gives {name!r} a missing value (NaN){row_of(first_true(np.isnan(array)))}.")
         values[name] = np.broadcast_to(array, shape)
     return values
+
+
+def read_init(priors: Mapping[str, Statement], init: Any, chains: int) -> list[dict[str, Array]]:
+    """One point for all the chains, or one for each."""
+    points = init if isinstance(init, list | tuple) else [{} if init is None else init]
+    if points is init and len(points) != chains:
+        raise ModelError(f"init has {len(points)} points, but there are {chains} chains.")
+    given = [read_point(priors, point, "init") for point in points]
+    for name, value in (pair for values in given for pair in values.items()):
+        dist = priors[name].dist
+        assert dist is not None
+        try:
+            check_support(as_expr(value), dist.support, f"The value of {name!r} in init")
+        except ModelError as error:
+            raise ModelError(f"{error}.") from None
+    return given

@@ -30,7 +30,6 @@ class Settings:
     thin: int
     seed: int
     cores: int
-    init: Any
     progress: bool | None
 
     @staticmethod
@@ -93,11 +92,11 @@ def check_run_fits(size: int, settings: Settings) -> None:
     )
 
 
-def run(target: Target, settings: Settings) -> Run:
+def run(target: Target, settings: Settings, init: list[dict[str, Array]]) -> Run:
     began = time.perf_counter()
     count, workers = settings.chains, min(settings.cores, settings.chains)
     rngs = np.random.default_rng(settings.seed).spawn(count)
-    starts = starting_points(target, settings.init, rngs)
+    starts = starting_points(target, init, rngs)
     # Independent draws need neither warm-up nor thinning.
     length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)
     planned = (USUAL_LENGTH if length is None else length) + settings.draws * thin

@@ -61,6 +61,6 @@ def _request(names: tuple[str, ...], method: Any, *, insistent: bool) -> Request
         return Request(names, "nuts", method, insistent)
     if not isinstance(method, str) or method not in METHODS:
         raise ModelError(
-            f"A method is {', '.join(map(repr, METHODS))}, ppl.NUTS(...), or a dict from names to these; not {method!r}."
+            f"method must be {', '.join(map(repr, METHODS))}, ppl.NUTS(...) or a dict of these, not {method!r}."
         )
     return Request(names, method, NUTS(), insistent)

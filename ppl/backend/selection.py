@@ -10,8 +10,8 @@ from ppl.backend.chains import Window
 from ppl.backend.kernels import state
 
 _LARGEST_INDEPENDENT = 20
-_SMALLEST_ACCEPTANCE, _WORST_CHAIN = 0.55, 0.4
-_LARGEST_CORRELATION = 0.6
+_SMALLEST_ACCEPTANCE, _WORST_CHAIN = 0.6, 0.45
+_LARGEST_CORRELATION = 0.45
 # An energy error this large is a near miss of a divergence.
 NEAR_DIVERGENCE = 10.0
 
@@ -33,6 +33,9 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
     block.records["freedom"] = 3 + 2 * block.size
     block.use(state.INDEPENDENCE)
+    # The occasional NUTS step is there for the tails, so it treads carefully.
+    steps = block.records["step_size"].copy()
+    block.records["step_size"] = 0.6 / block.size**0.25
     statistics = trial().statistics
     proposed = statistics["tree_depth"] == 0
     rates = (statistics["acceptance_rate"] * proposed).sum(axis=1) / proposed.sum(axis=1)
@@ -42,6 +45,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     for chain, own in enumerate(earlier):
         block.set_metric([chain], own)
     block.use(state.NUTS, target_accept=target)
+    block.records["step_size"] = steps
     return False
 
 

@@ -49,13 +49,19 @@ class Tuner:
             block.use(state.SLICE if method == "slice" else state.ENUMERATE)
 
     def rising(self, window: Window) -> bool:
+        """Whether some chain is still on its way to the posterior."""
+        half = window.positions.shape[1] // 2
+        if self.block.shared:
+            # Other steps move its density about, so look at how far it went for the size of its moves.
+            drift = window.positions[:, -half:].mean(axis=1) - window.positions[:, :half].mean(axis=1)
+            moves = np.abs(np.diff(window.positions[:, half:], axis=1)).mean(axis=1)
+            return bool((np.median(np.abs(drift) - 5 * moves, axis=1) > 0).any() and moves.any())
         density = window.statistics["lp"]
-        half = density.shape[1] // 2
         return bool(((density[:, -half:] - density[:, :half]).sum(axis=1) > half * self._tolerance).any())
 
     def companies(self, window: Window) -> list[list[int]]:
         """Chains at about the same log density learn together. One that lags must not spoil the others."""
-        levels = window.statistics["lp"].mean(axis=1)
+        levels = window.statistics["lp"].mean(axis=1) * (not self.block.shared)
         order = np.argsort(levels).tolist()
         companies = [[order[0]]]
         for chain in order[1:]:
@@ -90,8 +96,12 @@ class Tuner:
 
         Modes that matter keep their chains, so that R-hat reports them.
         """
-        alone = self.block.spec.smooth and not self.block.records["shared"][0]
-        if len(companies) == 1 or not alone or window.positions.shape[1] < _FEWEST_TO_JUDGE or self.rising(window):
+        if (
+            len(companies) == 1
+            or not self.block.spec.smooth
+            or window.positions.shape[1] < _FEWEST_TO_JUDGE
+            or self.rising(window)
+        ):
             return []
         widths = np.sqrt(window.positions.std(axis=1) / window.gradients.std(axis=1))
         volumes = np.log(np.where(np.isfinite(widths) & (widths > 0), widths, 1)).sum(axis=1)

@@ -5,19 +5,20 @@ Every decision rests on draws and operation counts, never on the clock, so a see
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ppl.backend import selection
 from ppl.backend.chains import Chains, Window
-from ppl.backend.kernels.state import EXPLORE, NUTS, TUNE
+from ppl.backend.kernels.state import EXPLORE, INDEPENDENCE, NUTS, TUNE
 from ppl.backend.samplers import DEEPEST_TREE
 from ppl.backend.tuning import Tuner
 
 # The draws of each stage, and how deep its trees may grow while the metric is still poor.
 _EXPLORATION, _EXPLORATION_DEPTH = 25, 5
 _WINDOWS = ((15, 6), (25, 7), (40, 8), (70, DEEPEST_TREE))
-_SETTLING = 50
+_SETTLING, _PROPOSALS = 50, 60
 USUAL_LENGTH = _EXPLORATION + sum(draws for draws, _ in _WINDOWS) + _SETTLING
 _LONGEST = 1500
 _HIGHER_TARGETS = (0.9, 0.95)
@@ -55,24 +56,27 @@ class WarmUp:
         while self._rising(self._explore(_EXPLORATION)) and self._more(_EXPLORATION, within=_LONGEST // 4):
             pass
         for draws, depth in _WINDOWS[:-1]:
-            while self._rising(self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
+            while self._rising(early := self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
                 pass
+        if len(self.tuners) == 1 and self._propose_independently(early):
+            self.extend(-_WINDOWS[-1][0] - _SETTLING)
+            return
         last = self._until_stable(*_WINDOWS[-1])
         self._use_own_kernels()
-        choosing = [k for k, tuner in enumerate(self.tuners) if tuner.block.spec.choose]
-        for k in list(choosing):
-            if len(self.tuners[k].companies(last[k])) == 1 and selection.try_independence(
-                self.tuners[k].block,
-                last[k],
-                lambda k=k: self._trial(k),  # type: ignore[misc]
-            ):
-                choosing.remove(k)
-        if self.tuners and not any(tuner.block.records["target_accept"][0] for tuner in self.tuners):
+        if self._propose_independently(last):
             self.extend(-_SETTLING)
             return
-        settled = self._settle_cautiously(last)
-        for k in choosing:
-            selection.try_hmc(self.tuners[k].block, settled[k], lambda k=k: self._trial(k))  # type: ignore[misc]
+        for k, window in enumerate(self._settle_cautiously(last)):
+            block = self.tuners[k].block
+            if block.spec.choose and block.kind == NUTS:
+                selection.try_hmc(block, window, partial(self._trial, k, _SETTLING))
+
+    def _propose_independently(self, windows: list[Window]) -> bool:
+        """True if every block has taken to independent proposals, which leaves nothing to tune."""
+        for k, (tuner, window) in enumerate(zip(self.tuners, windows, strict=True)):
+            if tuner.block.spec.choose and tuner.block.kind == NUTS and len(tuner.companies(window)) == 1:
+                selection.try_independence(tuner.block, window, partial(self._trial, k, _PROPOSALS))
+        return bool(windows) and all(tuner.block.kind == INDEPENDENCE for tuner in self.tuners)
 
     def _until_stable(self, draws: int, depth: int) -> list[Window]:
         while True:
@@ -150,6 +154,6 @@ class WarmUp:
             tuner.fix_step_size(window)
         return windows
 
-    def _trial(self, k: int) -> Window:
-        self.extend(_SETTLING)
-        return self._advance(TUNE, _SETTLING)[k]
+    def _trial(self, k: int, draws: int) -> Window:
+        self.extend(draws)
+        return self._advance(TUNE, draws)[k]

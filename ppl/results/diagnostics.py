@@ -5,6 +5,7 @@ against it. It is not called because it would take longer than most fits. Unlike
 on a variable's scale, and are NaN for a constant.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import numpy as np
@@ -19,15 +20,19 @@ _BLOCK = 2**17
 _FIRST_LAGS = 12
 
 
-def diagnose(draws: Array) -> dict[str, Array]:
+def diagnose(draws: Array, cores: int = 1) -> dict[str, Array]:
     """Each of COLUMNS for (chain, draw, value) draws."""
     chains, length, size = draws.shape
     result = np.full((len(COLUMNS), size), np.nan)
     step = max(_BLOCK // (chains * length), 1)
-    with np.errstate(all="ignore"):
-        for start in range(0, size, step):
-            block = np.ascontiguousarray(draws[..., start : start + step].transpose(2, 0, 1), dtype=np.float64)
+
+    def fill(start: int) -> None:
+        block = np.ascontiguousarray(draws[..., start : start + step].transpose(2, 0, 1), dtype=np.float64)
+        with np.errstate(all="ignore"):
             _diagnose(block, result[:, start : start + step])
+
+    with ThreadPoolExecutor(cores) as pool:
+        list((pool.map if cores > 1 and size > step else map)(fill, range(0, size, step)))
     return dict(zip(COLUMNS, result, strict=True))
 
 

@@ -10,7 +10,7 @@ import xarray
 from ppl.backend.build import Compiler, optimised
 from ppl.backend.chains import map_rows
 from ppl.backend.plan import Plan
-from ppl.backend.run import Run, check_memory
+from ppl.backend.run import Run, Settings, check_memory
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, reduce
 from ppl.ir.rewrite import add_all
@@ -31,9 +31,9 @@ class Fit:
     tell what ran.
     """
 
-    def __init__(self, compiler: Compiler, plan: Plan, seed: int, run: Run) -> None:
-        self.plan, self.seed, self.warmup, self.kernels = plan, seed, run.warmup, run.kernels
-        self.timings = dict(run.timings)
+    def __init__(self, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
+        self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
+        self.timings, self._cores = dict(run.timings), settings.cores
         self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
         self._trace, self._statistics = run.trace, run.statistics
         self._trace.flags.writeable = False
@@ -135,10 +135,10 @@ class Fit:
         """Diagnostics are shared by the checks and the summary. Small unknowns go through in one batch."""
         unknowns = [name for name in names if name in self._layout.starts and name not in self._diagnostics]
         if len(unknowns) == len(self._layout.starts):
-            together = diagnose(self._trace)
+            together = diagnose(self._trace, self._cores)
             for name in unknowns:
                 self._diagnostics[name] = {column: x[self._layout.part(name)] for column, x in together.items()}
         for name in names:
             if name not in self._diagnostics:
-                self._diagnostics[name] = diagnose(self._draws(name))
+                self._diagnostics[name] = diagnose(self._draws(name), self._cores)
         return [self._diagnostics[name] for name in names]

@@ -1,0 +1,39 @@
+"""What the planner hands to the assembler."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ppl.analysis.conditionals import Conditional
+from ppl.analysis.density import Term
+from ppl.backend.plan import Plan
+from ppl.backend.samplers import NUTS
+from ppl.ir.graph import Node
+
+
+@dataclass(frozen=True)
+class Block:
+    """Unknowns for a Markov kernel, and a log density on the declared scale that holds all their terms.
+
+    With `choose`, warm-up may put a cheaper kernel in the place of NUTS.
+    """
+
+    names: tuple[str, ...]
+    method: str
+    addends: Sequence[Node]
+    smooth: bool
+    settings: NUTS = field(default_factory=NUTS)
+    choose: bool = False
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """`sweep` runs at every iteration and `recovery` for each kept draw. Their nodes read `unknowns`."""
+
+    plan: Plan
+    unknowns: Mapping[str, Node]
+    terms: Sequence[Term]
+    remaining: Sequence[Node]
+    sweep: Sequence[Conditional | Block]
+    recovery: Sequence[Conditional]
+    drawn_forward: frozenset[str]
+    effects: frozenset[str]

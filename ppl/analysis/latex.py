@@ -45,8 +45,12 @@ def latex(statements: Iterable[Statement]) -> str:
         index = writer.open(s.value.ndim)
         left = _Printer().doprint(writer.named(s.name, index))
         if s.dist is not None:
-            given = (rf"\mathrm{{{_escaped(k)}}}={_formula(writer, x, index)}" for k, x in s.dist.parameters.items())
-            arguments = r",\ ".join(given)
+            # Each value of a Categorical has a whole vector of chances.
+            along = writer.open(s.dist.vector_parameters and not s.dist.event_rank)
+            arguments = r",\ ".join(
+                rf"\mathrm{{{_escaped(k)}}}={_formula(writer, x, index + along)}" for k, x in s.dist.parameters.items()
+            )
+            writer.close(along)
             lines.append(rf"{left} &\sim \mathrm{{{_escaped(type(s.dist).__name__)}}}\left({arguments}\right)")
         elif s.kind != "data":
             right = _formula(writer, s.value.args[0], index)

@@ -259,11 +259,17 @@ class Writer:
                 source.append(sympy.Integer(part % x.shape[len(source)]))
             else:
                 array = written.get(id(part))
-                as_written = array is not None and np.array_equal(evaluate(array.node), part) and not array.boolean
-                source.append(
-                    self.element(array if array is not None and as_written else as_expr(part), index[gathered])
-                )
+                if array is None or array.boolean or (array.node.known and (evaluate(array.node) != part).any()):
+                    array = as_expr(part)
+                source.append(self._subscript(array, index[gathered]))
         return self.element(x, tuple(source))
+
+    def _subscript(self, array: Expr, index: Index) -> Any:
+        """Subscripts that count along one axis are that axis's own index."""
+        if array.op == "constant" and array.size > 1 and array.size in array.shape:
+            counts = np.array_equal(evaluate(array.node).ravel(), np.arange(array.size))
+            return index[array.shape.index(array.size) - array.ndim] if counts else self.element(array, index)
+        return self.element(array, index)
 
 
 def _log_posterior(writer: Writer) -> Any:
@@ -273,7 +279,8 @@ def _log_posterior(writer: Writer) -> Any:
             raise ModelError(
                 f"The formula of {s.name!r} is too large to write out. log_density and gradient still work."
             )
-        return writer.total(s.value.shape, lambda index: writer.element(density, index))
+        shape = s.value.shape[: s.value.ndim - (s.dist.event_rank if s.dist else 0)]
+        return writer.total(shape, lambda index: writer.element(density, index))
 
     return sympy.Add(*(term(s) for s in writer.statements if s.dist or s.kind == "potential"))
 

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ppl.dsl.expression import Expr, as_expr, call
 from ppl.ir.graph import Node, Range
 from ppl.ir.ranges import value_range
@@ -40,6 +42,8 @@ class Support:
             tests.append((call("floor", x) == x, "a whole number", None))
         if self.total is not None:
             gap = abs(x.sum(-1, keepdims=True) - self.total)
+            # An error names one element, so a known row fails at each of them.
+            gap = gap + np.zeros(x.shape) if gap.node.known else gap
             tests.append((gap < 1e-6, "part of a row that sums to", self.total))
         return tests
 

@@ -1,14 +1,15 @@
 """Interval arithmetic: closed bounds on a node's values wherever they are not NaN."""
 
+import itertools
 import math
 
 import numpy as np
 
 from ppl.ir.graph import ANY_VALUE, Node, Range, walk
-from ppl.ir.interpret import evaluate
+from ppl.ir.interpret import evaluate, number
 
 _FIXED: dict[str, Range] = {
-    **dict.fromkeys(("square", "sqrt", "abs", "softplus"), (0.0, math.inf)),
+    **dict.fromkeys(("sqrt", "softplus"), (0.0, math.inf)),
     **dict.fromkeys(("sigmoid", "normal_cdf", "less", "less_equal", "equal", "not_equal"), (0.0, 1.0)),
     **dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1.0, 1.0)),
     "log_normal_cdf": (-math.inf, 0.0),
@@ -30,6 +31,24 @@ def _hull(ranges: list[Range]) -> Range:
     return min(low for low, _ in ranges), max(high for _, high in ranges)
 
 
+def _is_count(bounds: Range) -> bool:
+    """Whether multiples of these bounds are exact, so that rounding cannot carry a sum past them."""
+    return all(abs(end) < 2**20 and end == round(end) for end in bounds)
+
+
+def _weighted_ends(node: Node) -> tuple[Node, Node] | None:
+    """a and b, if `node` is w a + (1 - w) b for a weight from 0 to 1."""
+    if any(arg.op != "multiply" for arg in node.args):
+        return None
+    for first, second in (node.args, node.args[::-1]):
+        for (weight, a), (rest, b) in itertools.product(*(itertools.permutations(n.args) for n in (first, second))):
+            if rest.op == "subtract" and rest.args[1] == weight and number(rest.args[0]) == 1:
+                low, high = value_range(weight)
+                if low >= 0 and high <= 1:
+                    return a, b
+    return None
+
+
 def _bounds(node: Node, args: list[Range]) -> Range:
     low, high = args[0]
     match node.op:
@@ -37,6 +56,8 @@ def _bounds(node: Node, args: list[Range]) -> Range:
             return low, high
         case "negative":
             return -high, -low
+        case "add" if ends := _weighted_ends(node):
+            return _hull([value_range(end) for end in ends])
         case "add":
             return low + args[1][0], high + args[1][1]
         case "subtract":
@@ -49,6 +70,14 @@ def _bounds(node: Node, args: list[Range]) -> Range:
             return 0.0, 1.0 if high <= 0 else math.inf
         case "expm1":
             return -1.0 if low < 0 else 0.0, 0.0 if high <= 0 else math.inf
+        case "floor":
+            return float(np.floor(low)), float(np.floor(high))
+        case "abs" | "square":
+            sizes = max(low, -high, 0.0), max(-low, high)
+            return sizes if node.op == "abs" else _product(sizes, sizes)
+        case "sum" | "cumsum" if node.size and _is_count(args[0]):
+            terms = node.args[0].size // node.size if node.op == "sum" else node.shape[node.detail]
+            return _product(args[0], (float(terms if node.op == "sum" else 1), float(terms)))
         case "sum" | "cumsum" | "scatter":
             return _product(args[0], (0.0, math.inf))
         case "where":

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from functools import reduce as fold
 
 import numpy as np
@@ -19,9 +20,15 @@ _NEGLIGIBLE = -37.0
 _COSTLY = frozenset({"exp", "log", "log1p", "sqrt", "sigmoid", "softplus", "log_gamma", "tanh"})
 
 
+@lru_cache(maxsize=256)
+def _scalar(text: str) -> Node:
+    """By its text, since 0.0 and -0.0 compare equal."""
+    return constant(float.fromhex(text))
+
+
 def apply(function: str, *args: Node | float) -> Node:
     """An elementwise function of broadcast arguments, in its most exact known form."""
-    nodes = [arg if isinstance(arg, Node) else constant(arg) for arg in args]
+    nodes = [arg if isinstance(arg, Node) else _scalar(float(arg).hex()) for arg in args]
     rule = _RULES.get(function)
     rewritten = rule(*nodes) if rule else None
     if rewritten is not None:
@@ -100,13 +107,28 @@ def substitute(
     """`roots` with some nodes replaced, and those above them simplified anew and passed through `rule`."""
     roots = list(roots)
     done: dict[Node, Node] = {}
-    for node in graph.walk(roots, lambda n: n.known or n in replacements):
-        if node in replacements or node.known or node.op == "input":
+    # With one input to replace, whatever does not read it need not be visited.
+    only = next((node.inputs for node in replacements if node.op == "input"), None) if len(replacements) == 1 else None
+
+    def is_leaf(node: Node) -> bool:
+        return node.known or node.op == "input" or node in replacements or not (only is None or only <= node.inputs)
+
+    for node in graph.walk(roots, is_leaf):
+        if is_leaf(node):
             done[node] = replacements.get(node, node)
         else:
             args = [done[arg] for arg in node.args]
             done[node] = rule(node if tuple(args) == node.args else rebuild(node, args))
     return [done[root] for root in roots]
+
+
+def folded(node: Node) -> Node:
+    """A rule for `substitute`: drop what a known choice or a factor of zero leaves unread."""
+    if node.op == "where" and (holds := number(node.args[0])) is not None:
+        return broadcast(node.args[1 if holds else 2], node.shape)
+    if node.op in ("multiply", "times") and 0 in map(number, node.args[: 1 + (node.op == "multiply")]):
+        return broadcast(ZERO, node.shape)
+    return node
 
 
 def _plus_one(node: Node) -> Node | None:

@@ -10,20 +10,37 @@ from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.real import log_gamma
 from ppl.dsl.expression import Expr, as_expr, call
 from ppl.dsl.math import log, maximum, minimum, softmax, stack, where, xlogy
-from ppl.dsl.supports import BOUND, COUNT, POSITIVE, PROBABILITY, SIMPLEX, Support
+from ppl.dsl.supports import BOUND, COUNT, NON_NEGATIVE, POSITIVE, SIMPLEX, Support
 from ppl.errors import ModelError
-from ppl.ir.graph import Shape, positions
+from ppl.ir.graph import Node, Shape, walk
+from ppl.ir.interpret import evaluate
+from ppl.ir.whole import whole_range
+
+_RATIONAL = frozenset("input add subtract multiply divide negative square take concatenate sum".split())  # noqa: SIM905
 
 
 def _is_simplex(p: Expr) -> bool:
-    """Whether the rows of `p` are those of a Dirichlet unknown, and so need no test of their sum."""
-    while p.op in ("named", "index"):
-        if p.op == "index":
-            last = indexing.expand(p.detail["key"], p.args[0].ndim, p.args[1:])[-1]
-            if not (isinstance(last, slice) and last == slice(None)):
-                return False
+    """Whether the rows of `p` sum to 1 whatever the unknowns are. A test of their sum would tie them together."""
+    while p.op == "named" or (p.op == "index" and _keeps_rows(p)):
         p = p.args[0]
-    return bool(p.detail.get("simplex"))
+    if p.detail.get("function") == "where" and p.args[0].shape[-1:] in ((), (1,)):
+        return all(choice.shape[-1:] == p.shape[-1:] and _is_simplex(choice) for choice in p.args[1:])
+    return bool(p.detail.get("simplex")) or _sums_to_one(p.node)
+
+
+def _keeps_rows(subscript: Expr) -> bool:
+    last = indexing.expand(subscript.detail["key"], subscript.args[0].ndim, subscript.args[1:])[-1]
+    return isinstance(last, slice) and last == slice(None)
+
+
+def _sums_to_one(p: Node) -> bool:
+    """A rational function that is 1 at arbitrary points is 1 everywhere, as the sum of q and 1 - q is."""
+    nodes = [node for node in walk([p], lambda node: node.known) if not node.known]
+    if any(node.op not in _RATIONAL for node in nodes):
+        return False
+    rng = np.random.default_rng(0)
+    points = ({n.detail: rng.uniform(0.1, 0.9, n.shape) for n in nodes if n.op == "input"} for _ in range(2))
+    return all((abs(evaluate(p, point).sum(-1) - 1) < 1e-13).all() for point in points)
 
 
 class _OverCategories(Distribution):
@@ -40,7 +57,7 @@ class _OverCategories(Distribution):
 
     def domain(self, name: str) -> Support:
         if name == "p":
-            return PROBABILITY if _is_simplex(self._vector("p")) else SIMPLEX
+            return NON_NEGATIVE if _is_simplex(self._vector("p")) else SIMPLEX
         return {"logit": BOUND, "n": COUNT, "concentration": POSITIVE}[name]
 
 
@@ -60,8 +77,10 @@ class Categorical(_OverCategories):
 
     def formula(self, x: Expr) -> Expr:
         p = self.p
-        category = call("floor", minimum(maximum(where(x == x, x, 0), 0), p.shape[-1] - 1))
-        return log(p).ravel()[positions(p.shape)[..., 0] + category]
+        bounds = whole_range(x.node)
+        if bounds is None or bounds[0] < 0 or bounds[1] >= p.shape[-1]:
+            x = call("floor", minimum(maximum(where(x == x, x, 0), 0), p.shape[-1] - 1))
+        return log(p)[*np.indices(p.shape[:-1], sparse=True), 1 * x if x.boolean else x]
 
     def draw(self, noise: Noise) -> Expr:
         return (self.p.cumsum(-1)[..., :-1] < noise.uniform()[..., None]).sum(-1)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ppl.analysis.conditionals import Addend, Conditional, Declined
 from ppl.analysis.elements import accumulate, by_rows, only_read, summands
 from ppl.analysis.statistics import cases, statistics
-from ppl.dsl.arrays import first_true
+from ppl.dsl.arrays import first_true, row_of
 from ppl.dsl.checks import locate
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
@@ -103,18 +103,21 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Condition
     families = [family for family in _FAMILIES if family.support == support]
     if not families:
         raise Declined(f"no conjugate family has its support, {support}")
+    real, unit = support == "the real line", support in ("(0, 1)", "the simplex")
     pending: dict[str, list[tuple[Node, Node, graph.Shape]]] = defaultdict(list)
     rest: list[Node] = []
     for addend in addends:
         rows = by_rows(addend, x)
-        for assumed, body in cases(rows.body, frozenset(p.detail for p in rows.reads), addend.source):
+        elements = frozenset(placeholder.detail for placeholder in rows.reads)
+        for assumed, body in cases(rows.body, elements, addend.source):
             read = only_read(rows, body, addend.source)
-            found = statistics(body, read[0], support != "the real line", addend.source) if read else {"1": body}
+            found = statistics(body, read[0], addend.source, positive=not real, unit=unit) if read else {"1": body}
             for statistic, coefficient in found.items():
                 for condition, holds in assumed:
                     coefficient = apply("where", condition, *((coefficient, ZERO) if holds else (ZERO, coefficient)))
                 coefficient = apply("multiply", addend.weight, coefficient)
                 if statistic == "1" or read is None:
+                    _check_possible(coefficient, addend.source, prior.name)
                     rest += summands(coefficient, rows.shape)
                     continue
                 if not any(statistic in family.statistics for family in families):
@@ -134,6 +137,12 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Condition
             )
     draw.values[prior.name], draw.marginal = value, rest + normaliser
     return draw
+
+
+def _check_possible(constant: Node, source: str, name: str) -> None:
+    """An exact draw never looks at the terms that do not hold its unknown, such as the log of a zero exposure."""
+    if constant.known and (impossible := evaluate(constant) == -math.inf).any():
+        raise ModelError(f"{source!r} is impossible{row_of(first_true(impossible))}, whatever {name!r} is.")
 
 
 def _mismatch(statistic: str, source: str, families: Sequence[_Family]) -> str:

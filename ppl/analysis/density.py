@@ -4,12 +4,17 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node, Shape
+from ppl.ir.graph import Array, Node, Shape, positions, walk
+from ppl.ir.interpret import evaluate, number
 from ppl.ir.ranges import value_range
-from ppl.ir.rewrite import apply, substitute
+from ppl.ir.rewrite import apply, broadcast, substitute
 from ppl.ir.whole import whole_range
+
+_MONOTONE = frozenset({"input", "take", "exp", "sqrt", "sigmoid", "multiply", "divide"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,38 @@ def may_be_undefined(term: Term) -> bool:
 
 def _always(test: Node) -> bool:
     """Bounds count as met: exp(u) > 0 fails only by underflow, and then the density is not finite anyway."""
-    return test.op in ("less", "less_equal") and value_range(test.args[0])[1] <= value_range(test.args[1])[0]
+    if test.op not in ("less", "less_equal"):
+        return False
+    highest, lowest = value_range(test.args[0])[1], value_range(test.args[1])[0]
+    return highest < lowest or (highest == lowest and (test.op == "less_equal" or not all(map(whole_range, test.args))))
+
+
+def _surely(test: Node) -> bool:
+    """For a test that a user may have written, so that nothing else need exclude a tie."""
+    if test.known:
+        return bool(evaluate(test).all())
+    match test.op:
+        case "not_equal" if number(test.args[1]) == 0:
+            return _surely(test.args[0])
+        case "where":
+            return _surely(test.args[0]) and _surely(test.args[1])
+        case "less" if number(test.args[1]) != math.inf:
+            return _always(test) and all(arg.known or _avoids_its_bounds(arg) for arg in test.args)
+    return _always(test)
+
+
+def _avoids_its_bounds(root: Node) -> bool:
+    return all(
+        evaluate(node).all() if node.known else node.op in _MONOTONE and not node.whole_range
+        for node in walk([root], lambda node: node.known)
+    )
+
+
+def _unguarded(node: Node) -> Node:
+    """Drop the test of `dist.log_density`, if the supports of the unknowns pass it."""
+    if node.op == "where" and number(node.args[2]) == -math.inf and _surely(node.args[0]):
+        return broadcast(node.args[1], node.shape)
+    return node
 
 
 def _whole_already(test: Node) -> bool:
@@ -72,8 +108,26 @@ def terms(statements: Iterable[Statement], *, in_support: bool) -> list[Term]:
     return found
 
 
+def element_bounds(unknowns: Mapping[str, Node], found: Iterable[Term]) -> dict[str, tuple[Array, Array]]:
+    """The least and the most that each element may be, given the tests that compare it with data."""
+    bounds = {
+        name: (np.full(x.shape, value_range(x)[0], float), np.full(x.shape, value_range(x)[1], float))
+        for name, x in unknowns.items()
+    }
+    for test in (test for term in found for test in term.conditions if test.op == "less_equal"):
+        for side, tighten in enumerate((np.maximum, np.minimum)):
+            limit, read = test.args[side], test.args[1 - side]
+            x, offsets = (read.args[0], read.detail) if read.op == "take" else (read, positions(read.shape))
+            if limit.known and x.op == "input" and x.detail in bounds:
+                offsets, limits = np.broadcast_arrays(offsets, evaluate(limit))
+                tighten.at(bounds[x.detail][side].reshape(-1), offsets.ravel(), limits.ravel())
+    return bounds
+
+
 def substituted(found: Sequence[Term], replacements: Mapping[Node, Node]) -> list[Term]:
-    nodes = iter(substitute([node for term in found for node in (term.density, *term.conditions)], replacements))
+    """The terms in unknowns that are known to lie in their supports."""
+    roots = [node for term in found for node in (term.density, *term.conditions)]
+    nodes = iter(substitute(roots, replacements, _unguarded))
     return [
         replace(term, density=next(nodes), conditions=tuple(next(nodes) for _ in term.conditions)) for term in found
     ]

@@ -5,6 +5,7 @@ That every row reads only one is what makes the elements independent given every
 
 import math
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from ppl.ir.graph import Node, Shape, constant, positions
 from ppl.ir.interpret import evaluate
 from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, gather, move
 
-_DEEPEST = 60
+_DEEPEST, _LARGEST = 60, 2000
+# A sum within a row, as over predictors or categories, is written out up to this length.
+_MOST_TERMS = 32
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def by_rows(addend: Addend, x: Node) -> Rows:
         """`node` at flat offsets, or as it broadcasts at None, with the gathers pushed down to its leaves."""
         if name not in node.inputs:
             return node if at is None or not node.shape else gather(node, at)
-        if depth > _DEEPEST:
+        if depth > _DEEPEST or len(done) > _LARGEST:
             raise Declined(f"it lies too deep in {addend.source!r} to analyse")
         if (node, at) not in done:
             done[node, at] = push(node, at, depth + 1)
@@ -44,6 +47,17 @@ def by_rows(addend: Addend, x: Node) -> Rows:
 
     def through(offsets: Node, at: Node | None) -> Node:
         return offsets if at is None else gather(offsets, at)
+
+    def joined(node: Node, at: Node, depth: int) -> Node:
+        """A choice between each part that reads the unknown and one array of all the others."""
+        owners = np.concatenate([np.full(part.shape, k) for k, part in enumerate(node.args)], node.detail)
+        places = gather(constant(np.concatenate([positions(part.shape) for part in node.args], node.detail)), at)
+        others = [broadcast(ZERO, part.shape) if name in part.inputs else part for part in node.args]
+        chosen = gather(graph.concatenate(others, node.detail), at)
+        for k, part in enumerate(node.args):
+            if name in part.inputs and part.size:
+                chosen = apply("where", gather(constant(owners == k), at), pull(part, places, depth), chosen)
+        return chosen
 
     def push(node: Node, at: Node | None, depth: int) -> Node:
         if node.op == "input":
@@ -60,6 +74,13 @@ def by_rows(addend: Addend, x: Node) -> Rows:
             return apply(node.op, *args)
         if node.op == "take":
             return pull(node.args[0], through(constant(node.detail), at), depth)
+        if node.op in ("sum", "max") and node.size > 1 and 0 < node.args[0].size <= _MOST_TERMS * node.size:
+            terms = np.moveaxis(positions(node.args[0].shape), node.detail, range(len(node.detail)))
+            each = (through(constant(term), at) for term in terms.reshape(-1, *node.shape))
+            join = partial(apply, "add" if node.op == "sum" else "maximum")
+            return reduce(join, (pull(node.args[0], offsets, depth) for offsets in each))
+        if node.op == "concatenate":
+            return joined(node, constant(positions(node.shape)) if at is None else at, depth)
         if node.op == "gather" and name not in node.args[1].inputs:
             return pull(node.args[0], through(node.args[1], at), depth)
         if node.op == "gather" and name not in node.args[0].inputs:
@@ -85,6 +106,8 @@ def summands(values: Node, shape: Shape) -> list[Node]:
 
 def accumulate(values: Node, offsets: Node, rows: Shape, target: Shape) -> Node:
     """For each element of `target`, the sum of `values` over the rows that read it."""
+    if rows == target == ():
+        return values
     if math.prod(target) == 1:
         total = add_all(graph.reduce("sum", n, range(len(n.shape))) for n in compress(summands(values, rows)))
         return move(total, lambda a: a.reshape(target))
@@ -94,7 +117,12 @@ def accumulate(values: Node, offsets: Node, rows: Shape, target: Shape) -> Node:
         # A scalar comes outside, so that a sum of data is done once.
         for factor, rest in (values.args, values.args[::-1]):
             if not factor.shape:
-                return apply("multiply", factor, accumulate(rest, offsets, rows, target))
+                return _scaled(accumulate(rest, offsets, rows, target), factor)
     if not values.shape and not values.known:
-        return apply("multiply", values, accumulate(constant(1.0), offsets, rows, target))
+        return _scaled(accumulate(constant(1.0), offsets, rows, target), values)
     return graph.scatter(values, broadcast(offsets, rows), target)
+
+
+def _scaled(totals: Node, factor: Node) -> Node:
+    """An element that no row reads gets nothing, even from an infinite factor."""
+    return apply("times" if totals.known else "multiply", totals, factor)

@@ -7,10 +7,12 @@ import numpy as np
 
 from ppl.analysis.conditionals import Addend, Conditional, Declined
 from ppl.analysis.elements import Rows, accumulate, by_rows, only_read
+from ppl.dsl.arrays import first_true, row_of
+from ppl.errors import ModelError
 from ppl.ir import graph
 from ppl.ir.graph import Node, constant
-from ppl.ir.interpret import number
-from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, log_add_exp, log_sum_exp, move, substitute
+from ppl.ir.interpret import evaluate
+from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, folded, log_add_exp, log_sum_exp, move, substitute
 
 # Up to here each value gets its own simplified code. Beyond it the values are one more axis.
 _FEW = 4
@@ -38,6 +40,9 @@ def enumerated(x: Node, addends: Sequence[Addend]) -> Conditional:
     else:
         logits = _defined(add_all(_at(x, *part, values) for part in parts), (len(values), *x.shape))
         total = log_sum_exp(logits, (0,))
+    if total.known and (impossible := ~np.isfinite(evaluate(total))).any():
+        sources = ", ".join(map(repr, dict.fromkeys(addend.source for addend in addends)))
+        raise ModelError(f"No value of {x.detail!r}{row_of(first_true(impossible))} is possible under {sources}.")
     running = graph.cumsum(apply("exp", apply("subtract", logits, graph.reduce("max", logits, [0]))), 0)
     threshold = apply("multiply", draw.noise("uniform", x.shape), move(running, lambda a: a[-1]))
     passed = apply("less_equal", move(running, lambda a: a[:-1]), threshold)
@@ -46,23 +51,15 @@ def enumerated(x: Node, addends: Sequence[Addend]) -> Conditional:
 
 
 def _defined(logits: Node, shape: graph.Shape) -> Node:
-    """A value at which a density is undefined is impossible."""
-    return broadcast(apply("where", apply("equal", logits, logits), logits, -math.inf), shape)
-
-
-def _folded(node: Node) -> Node:
-    if node.op == "where" and (holds := number(node.args[0])) is not None:
-        return broadcast(node.args[1 if holds else 2], node.shape)
-    if node.op in ("multiply", "times") and 0 in map(number, node.args[: 1 + (node.op == "multiply")]):
-        return broadcast(ZERO, node.shape)
-    return node
+    """A value at which a density is undefined, or infinite as under a scale of 0, is impossible."""
+    return broadcast(apply("where", apply("less", logits, math.inf), logits, -math.inf), shape)
 
 
 def _at(x: Node, addend: Addend, rows: Rows, values: graph.Array) -> Node:
     """The addend's share of each element's log density, at one value or along a leading axis of them."""
     element, offsets = only_read(rows, rows.body, addend.source) or (ZERO, ZERO)
     lifted = values.reshape(values.shape + (1,) * len(rows.shape) * values.ndim)
-    body = apply("multiply", addend.weight, substitute([rows.body], {element: constant(lifted)}, _folded)[0])
+    body = apply("multiply", addend.weight, substitute([rows.body], {element: constant(lifted)}, folded)[0])
     if not values.ndim:
         return accumulate(body, offsets, rows.shape, x.shape)
     shape, target = (len(values), *rows.shape), (len(values), *x.shape)

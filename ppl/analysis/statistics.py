@@ -5,24 +5,39 @@ Whatever does not involve the element is one opaque symbol, so expanding never o
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import sympy
 
 from ppl.analysis.conditionals import Declined
-from ppl.ir.graph import Node, constant, walk
-from ppl.ir.interpret import number
-from ppl.ir.rewrite import ONE, add_all, apply, substitute
+from ppl.ir.graph import Array, Node, constant, walk
+from ppl.ir.interpret import evaluate, number
+from ppl.ir.rewrite import ONE, add_all, apply, folded
+from ppl.ir.whole import whole_range
+
+Case = tuple[list[tuple[Node, bool]], Node]
 
 POSITIVE, REAL = sympy.Symbol("x", positive=True), sympy.Symbol("x", real=True)
 _MOST_NODES, _MOST_CASES = 60, 32
 
 
-def _log(argument: Any) -> Any:
+@lru_cache(maxsize=1024)
+def _log(argument: Any, unit: bool) -> Any:
+    """Powers of x come apart, and those of 1 - x too if x lies in the `unit` interval."""
     factor, rest = sympy.factor_terms(argument).as_independent(POSITIVE, REAL, as_Add=False)
-    if rest.is_Add and rest.subs(POSITIVE, 0) == -1:
-        factor, rest = -factor, -rest
-    return sympy.log(factor) + sympy.expand_log(sympy.log(rest))
+    parts, others = [], []
+    for part in sympy.Mul.make_args(rest):
+        base, exponent = part.as_base_exp()
+        if unit and (base == 1 - POSITIVE or (base == POSITIVE - 1 and exponent.is_integer)):
+            factor *= base.subs(POSITIVE, 0) ** exponent
+            parts.append(exponent * sympy.log(1 - POSITIVE))
+        elif base == POSITIVE:
+            parts.append(exponent * sympy.log(base))
+        else:
+            others.append(part)
+    return sympy.Add(sympy.log(factor), *parts, sympy.expand_log(sympy.log(sympy.Mul(*others))))
 
 
 _FORMS: dict[str, Callable[..., Any]] = {
@@ -35,41 +50,90 @@ _FORMS: dict[str, Callable[..., Any]] = {
     "sqrt": sympy.sqrt,
     "power": lambda a, b: a**b,
     "exp": sympy.exp,
-    "log": _log,
-    "log1p": lambda a: _log(1 + a),
+    "abs": sympy.Abs,
+    "expm1": lambda a: sympy.exp(a) - 1,
 }
 
 
-def cases(body: Node, elements: frozenset[Any], source: str) -> list[tuple[list[tuple[Node, bool]], Node]]:
-    """Split on each `where` that chooses whether an element is read: (conditions and their truth, body)."""
+def cases(body: Node, elements: frozenset[Any], source: str) -> list[Case]:
+    """Split on each `where` that chooses whether an element is read: (conditions and their truth, body).
 
-    def split(node: Node, assumed: list[tuple[Node, bool]]) -> Iterator[tuple[list[tuple[Node, bool]], Node]]:
-        choices = [
-            n for n in walk([node], lambda n: not n.inputs & elements) if n.op == "where" and n.inputs & elements
-        ]
-        if not choices:
-            yield assumed, node
-            return
-        condition = choices[-1].args[0]
-        if condition.inputs & elements:
+    Within the logarithm of a sum, a factor that is 0 or 1 is such a choice too: log(1 - z x) is z log(1 - x).
+    """
+
+    def reading(roots: list[Node], *ops: str) -> list[Node]:
+        return [n for n in walk(roots, lambda n: not n.inputs & elements) if n.op in ops and n.inputs & elements]
+
+    def split(node: Node, assumed: list[tuple[Node, bool]]) -> Iterator[Case]:
+        conditions = [n.args[0] for n in reading([node], "where")]
+        if conditions and conditions[-1].inputs & elements:
             raise Declined(f"a bound or a condition in {source!r} depends on it")
-        for holds in (True, False):
-            yield from split(_chosen(node, condition, holds), [*assumed, (condition, holds)])
+        if not conditions:
+            sums = reading(reading([node], "log"), "add", "subtract") + reading([node], "log1p")
+            factors = [arg for n in reading(sums, "multiply") for arg in n.args if not arg.inputs & elements]
+            conditions = [_uncomplemented(factor) for factor in factors if _is_indicator(factor)]
+        if not conditions:
+            yield _merged(assumed), node
+        elif len(assumed) > _MOST_CASES:
+            raise Declined(f"{source!r} reads it through too many choices")
+        else:
+            for holds in (True, False):
+                # A case that no row meets must not decide the family.
+                if _known_rows(now := [*assumed, (conditions[-1], holds)]).any():
+                    yield from split(_assuming(node, conditions[-1], holds), now)
 
-    found = [case for case, _ in zip(split(body, []), range(_MOST_CASES + 1), strict=False)]
+    found = list(islice(split(body, []), _MOST_CASES + 1))
     if len(found) > _MOST_CASES:
         raise Declined(f"{source!r} reads it through too many choices")
     return found
 
 
-def _chosen(root: Node, condition: Node, holds: bool) -> Node:
-    def rule(node: Node) -> Node:
-        return node.args[1 if holds else 2] if node.op == "where" and node.args[0] == condition else node
-
-    return substitute([root], {}, rule)[0]
+def _is_indicator(node: Node) -> bool:
+    return whole_range(node) == (0, 1)
 
 
-def statistics(body: Node, element: Node, positive: bool, source: str) -> dict[str, Node]:
+def _uncomplemented(indicator: Node) -> Node:
+    return indicator.args[1] if indicator.op == "subtract" and number(indicator.args[0]) == 1 else indicator
+
+
+def _known_rows(assumed: list[tuple[Node, bool]]) -> Array:
+    known = [(evaluate(condition) != 0) == holds for condition, holds in assumed if condition.known]
+    return np.asarray(reduce(np.logical_and, known, np.True_))
+
+
+def _merged(assumed: list[tuple[Node, bool]]) -> list[tuple[Node, bool]]:
+    """All known conditions as one, or choices would nest deeper with each unknown that is integrated out."""
+    rows = _known_rows(assumed)
+    return [each for each in assumed if not each[0].known] + ([] if rows.all() else [(constant(rows), True)])
+
+
+def _contradicts(test: Node, condition: Node, holds: bool) -> bool:
+    """Whether `test` must have the other truth value: a < b beside b <= a, or z == 1 once z == 0 holds."""
+    if {test.op, condition.op} == {"less", "less_equal"}:
+        return test.args == condition.args[::-1]
+    if holds and test.op == condition.op == "equal" and test.args[0] == condition.args[0]:
+        return len({number(test.args[1]), number(condition.args[1])} - {None}) == 2
+    return False
+
+
+def _assuming(root: Node, condition: Node, holds: bool) -> Node:
+    """`root` in the rows where `condition` is as `holds` says. Beneath a sum or a take are other rows."""
+    done: dict[Node, Node] = {}
+    for node in walk([root], lambda n: not n.elementwise or n == condition):
+        if node == condition:
+            done[node] = constant(holds) if _is_indicator(node) else node
+        elif _contradicts(node, condition, holds):
+            done[node] = constant(not holds)
+        elif node.op == "where" and node.args[0] == condition:
+            done[node] = done[node.args[1 if holds else 2]]
+        elif node.elementwise and (args := tuple(done[arg] for arg in node.args)) != node.args:
+            done[node] = folded(apply(node.op, *args))
+        else:
+            done[node] = node
+    return done[root]
+
+
+def statistics(body: Node, element: Node, source: str, *, positive: bool, unit: bool) -> dict[str, Node]:
     """Each function of x in `body`, as text such as "log(x)" or "1", with its coefficient."""
     name, x = element.detail, POSITIVE if positive else REAL
     order = walk([body], lambda node: name not in node.inputs)
@@ -85,6 +149,8 @@ def statistics(body: Node, element: Node, positive: bool, source: str) -> dict[s
             else:
                 forms[node] = sympy.Symbol(f"c{len(meanings)}")
                 meanings[forms[node]] = node
+        elif node.op in ("log", "log1p"):
+            forms[node] = _log(forms[node.args[0]] + int(node.op == "log1p"), unit)
         elif node != element:
             if node.op not in _FORMS:
                 raise Declined(f"{source!r} reads it through {node.op}")

@@ -138,7 +138,7 @@ class _Planner:
 
     @cached_property
     def _jumps(self) -> dict[Hashable, str]:
-        return jumps((term.statement for term in self.terms), self._typical)
+        return jumps(self.terms, self._typical)
 
     def _exact(self, name: str) -> Conditional | None:
         """The unknown's own conditional. If it has none, note what spoils it."""

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ppl.analysis.density import Term
+from ppl.analysis.conditionals import Conditional
+from ppl.analysis.density import Term, element_bounds
 from ppl.backend.assemble import Target
 from ppl.dsl.arrays import first_true
 from ppl.dsl.checks import locate
@@ -38,7 +39,12 @@ class _Search:
         self.given = {name: value for name, value in given.items() if name in self.layout.starts}
         self.evaluate = target.start.caller()
         unknowns = target.scheme.unknowns
-        self.discrete = {name: bounds for name in self.layout.starts if (bounds := unknowns[name].whole_range)}
+        self.discrete = element_bounds(
+            {name: unknowns[name] for name in self.layout.starts if unknowns[name].whole_range}, target.scheme.terms
+        )
+        self.labels = [
+            step for step in target.scheme.sweep if isinstance(step, Conditional) and step.names[0] in self.discrete
+        ]
         # An unknown that is integrated out has no start. Where a prior's centre reads one, it reads 0.
         self.absent = {name: np.broadcast_to(0.0, shape) for name, shape in target.state.shapes.items()}
         candidates = [self._at(point) for point in (self._prior_centre(), np.zeros(self.layout.size))]
@@ -79,11 +85,22 @@ class _Search:
     def _around(self, centre: Array, radius: float, rng: np.random.Generator) -> Start:
         point = centre + rng.uniform(-radius, radius, centre.size)
         for name, (lower, upper) in self.discrete.items():
-            if radius == _NEARER[0] and upper - lower < 1e15:
-                point[self.layout.part(name)] = rng.integers(
-                    int(lower), int(upper) + 1, point[self.layout.part(name)].size
-                )
+            if radius == _NEARER[0] and ((upper - lower < 1e15) & (lower <= upper)).all():
+                point[self.layout.part(name)] = np.ravel(rng.integers(lower, upper, endpoint=True))
+        start = self._at(point)
+        return self._relabelled(point, rng) if start[1] == -math.inf and self.labels else start
+
+    def _relabelled(self, point: Array, rng: np.random.Generator) -> Start:
+        """Chance alone will not find a possible value for each of many labels, but their conditionals will."""
+        free = self._named(point)
+        for draw in self.labels:
+            (noise,), (name,) = draw.noises, draw.names
+            uniform = {noise.node.detail: rng.random(noise.node.shape)}
+            free[name][...] = evaluate(draw.values[name], {**self._declared(free), **uniform})
         return self._at(point)
+
+    def _declared(self, free: Mapping[str, Array]) -> dict[str, Array]:
+        return {name: evaluate(transform.value, free) for name, transform in self.target.transforms.items()}
 
     def start(self, rng: np.random.Generator) -> Start:
         base = self.base
@@ -111,8 +128,7 @@ class _Search:
                     f"init gives {name!r} the value {value[at]:g}{locate(at, prior.value.axes)}, "
                     f"which is not inside the support of {prior.dist}."
                 )
-        declared = {name: evaluate(transform.value, free) for name, transform in self.target.transforms.items()}
-        terms = self.target.scheme.terms
+        declared, terms = self._declared(free), self.target.scheme.terms
         cause = next(filter(None, (self._fault(term, declared) for term in terms)), "the gradient overflows")
         return SamplingError(
             f"No starting point with a finite density was found in {len(_SEARCH)} tries. At the first, {cause}. "

@@ -1,5 +1,6 @@
 """Try a cheaper kernel in the place of NUTS, and keep it only if its warm-up draws show that it wins."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,9 +10,8 @@ from ppl.backend.blocks import Blocks
 from ppl.backend.chains import Window
 from ppl.backend.kernels import state
 
-_LARGEST_INDEPENDENT = 20
-_SMALLEST_ACCEPTANCE, _WORST_CHAIN = 0.6, 0.45
-_LARGEST_CORRELATION = 0.45
+_LARGEST_INDEPENDENT, _LARGEST_WIDENED = 20, 3
+_LARGEST_CORRELATION, _MOST_REPEATS = 0.6, 3
 # An energy error this large is a near miss of a divergence.
 NEAR_DIVERGENCE = 10.0
 
@@ -31,7 +31,9 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     # The mean gradient is zero in the long run, so it corrects the mean position; exactly, for a Gaussian.
     correction = shape.scale * (shape.rotation(2) @ (shape.scale * g.mean(axis=0)))
     block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
-    block.records["freedom"] = 3 + 2 * block.size
+    # The proposal's tails must be heavier than the posterior's.
+    excess = np.mean(((x - x.mean(axis=0)) / x.std(axis=0)) ** 4, axis=0).max() - 3
+    block.records["freedom"] = np.clip(12 / max(excess, 1e-3), 1, 3 + 2 * block.size)
     block.use(state.INDEPENDENCE)
     # The occasional NUTS step is there for the tails, so it treads carefully.
     steps = block.records["step_size"].copy()
@@ -39,8 +41,14 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     statistics = trial().statistics
     proposed = statistics["tree_depth"] == 0
     rates = (statistics["acceptance_rate"] * proposed).sum(axis=1) / proposed.sum(axis=1)
-    if rates.mean() > _SMALLEST_ACCEPTANCE and rates.min() > _WORST_CHAIN:
+    # In more dimensions, the same rate hides rarer and stickier regions that the proposal misses.
+    needed = min(0.55 + 0.02 * block.size, 0.83)
+    if rates.mean() > needed and rates.min() > needed - 0.15:
         block.records["repeats"] = 1 + (rates.mean() < 0.8) + (rates.mean() < 0.65)
+        if block.size <= _LARGEST_WIDENED and rates.mean() < 0.85:
+            # A skewed posterior has one long tail, which a wider proposal covers at little cost.
+            block.scales *= 1.25
+            block.records["repeats"] += 1
         return True
     for chain, own in enumerate(earlier):
         block.set_metric([chain], own)
@@ -53,7 +61,9 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     """`window` ran under NUTS with the present metric."""
     if (window.statistics["max_energy_error"][:, 10:] > NEAR_DIVERGENCE).any():
         return False
-    block.use(state.HMC)
+    # Several short trajectories for the price of one of NUTS, whose half periods leave squares where they were.
+    length = math.pi / 2 / block.records["step_size"].mean() + 0.5
+    block.use(state.HMC, repeats=int(np.clip(round(window.statistics["n_steps"].mean() / length), 1, _MOST_REPEATS)))
     tried = trial()
     (mine, my_steps), (theirs, their_steps) = (
         (_correlation(w), w.statistics["n_steps"].mean()) for w in (tried, window)

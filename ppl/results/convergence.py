@@ -1,5 +1,6 @@
 """Say in plain words what is wrong with a fit, where, and what to try."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -119,7 +120,13 @@ def _divergences(unknowns: Sequence[Variable], diverging: Array) -> Iterator[str
 
 
 def _disagreement(variables: Sequence[Variable]) -> Iterator[str]:
-    if worst := _worst(variables, [v.diagnostics["r_hat"] for v in variables], LARGEST_R_HAT):
+    # Among many elements some pass the usual limit by chance, so an array's limit grows with its size.
+    limits = [1 + (LARGEST_R_HAT - 1) * max(1, math.log10(v.draws.shape[2])) for v in variables]
+    scores = [
+        np.where(v.diagnostics["r_hat"] > limit, v.diagnostics["r_hat"], 0)
+        for v, limit in zip(variables, limits, strict=True)
+    ]
+    if worst := _worst(variables, scores, LARGEST_R_HAT):
         yield (
             f"The chains have not converged: R-hat is above {LARGEST_R_HAT} for "
             f"{_listed([f'{name} ({score:.3f})' for score, name in worst])}. "

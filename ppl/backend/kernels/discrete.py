@@ -33,7 +33,7 @@ def walk(block: Any, rng: Any) -> None:
     for attempt in range(count):
         i = attempt % block.size
         old, step = point[i], rng.standard_normal() * block.step_size * doubles(block.scale)[i]
-        point[i] += math.copysign(1 + abs(step) - abs(step) % 1, step)
+        point[i] += math.copysign(1 + abs(step) // 1, step)
         inside = row(block, LOWER)[i] <= point[i] <= row(block, UPPER)[i]
         log_density = density_at(block, point) if inside else -math.inf
         chance = math.exp(min(log_density - block.log_density, 0.0))

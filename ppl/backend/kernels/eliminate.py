@@ -8,6 +8,9 @@ _VALUE, _GRADIENT, _DRAW = range(3)
 _HEADER = 4
 # A pivot that has lost this much of its diagonal entry is rounding error.
 _SMALLEST_PIVOT = 1e-15
+# b'Q^-1 b cancels against a sum of squares, and at extreme scales only rounding error is left. Falling short
+# by more than that error keeps it from looking like a peak, where a chain would stick.
+_SHORTFALL = 1 - 1e-13
 
 
 @kernel
@@ -33,7 +36,7 @@ def _factor(table: Pointer, source: Pointer, a: Pointer) -> float:
                 target, m = target + 1, m + 1
             a[k] = multiplier
             k += 1
-    return log_determinant + math.log(product) + a[entries - 1]
+    return log_determinant + math.log(product) + _SHORTFALL * a[entries - 1]
 
 
 @kernel

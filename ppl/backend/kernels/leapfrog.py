@@ -6,6 +6,7 @@ Positions and gradients stay in the model's coordinates; momenta and forces are 
 from typing import Any
 
 from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, shift, splat, store, total
+from ppl.backend.kernels.noise import fill_normal
 from ppl.backend.kernels.state import DENSE, FRONT, POINT, PROJECTED, SCRATCH
 
 # The energy error past which a trajectory has diverged.
@@ -68,6 +69,13 @@ def set_force(block: Any, end: Pointer) -> None:
         store(scaled, i, load(scale, i) * load(gradient, i))
     if block.rank:
         rotate(block, scaled, force)
+
+
+@kernel
+def draw_momentum(block: Any, rng: Any) -> None:
+    momentum = row(block, FRONT + 2)
+    store(momentum, block.stride - WIDTH, splat(0.0))  # a divergence can leave NaN in the padding
+    fill_normal(rng, momentum, block.size)
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import Any
 
 from ppl.backend.kernels import discrete, hmc, metropolis, noise, nuts, slicing, state
 from ppl.backend.kernels.adaptation import adapt_scale, adapt_step_size
-from ppl.backend.kernels.leapfrog import row
+from ppl.backend.kernels.leapfrog import draw_momentum, row
 from ppl.backend.kernels.native import Pointer, call, copy, doubles, kernel, shift
 
 _STATISTICS = len(state.STATISTICS)
@@ -25,11 +25,11 @@ def _move(block: Any, rng: Any) -> None:
                 block.density, point, shift(point, block.stride), block.density_constants, block.work
             )
         block.stale = 0
-        noise.fill_normal(rng, row(block, state.FRONT + 2), block.size)
     elif block.stale == 2:
         block.log_density, block.stale = metropolis.density_at(block, point), 1
 
     if kind == state.NUTS:
+        draw_momentum(block, rng)
         nuts.transition(block, rng, int(rng.random() * 2.0**32))
     elif kind == state.HMC:
         hmc.transition(block, rng)

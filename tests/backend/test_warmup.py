@@ -1,0 +1,139 @@
+"""Default fits of posteriors that are hard to reach, scale or cross, against closed forms and quadrature."""
+
+import numpy as np
+import pytest
+from arviz_stats.base import array_stats
+from scipy import integrate, special, stats
+
+import ppl
+
+pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
+
+
+def assert_moments(draws, mean, sd):
+    z = (np.asarray(draws) - mean) / sd
+    for values, expected in ((z, 0), (z**2, 1)):
+        error = array_stats.mcse(values, method="mean")
+        assert error < 0.1
+        assert abs(values.mean() - expected) < 4.5 * error
+
+
+def moments(grid, log_density):
+    weights = special.softmax(log_density)
+    mean = weights @ grid
+    return mean, np.sqrt(weights @ (grid - mean) ** 2)
+
+
+def gaussian(precision, mean=0.0):
+    m = ppl.Model()
+    x = m.prior("x", ppl.Flat(), shape=len(precision)) - mean
+    m.potential("energy", -0.5 * (np.linalg.cholesky(precision).T @ x) ** 2)
+    return m
+
+
+def stretched(size, stretches):
+    directions = np.linalg.qr(np.random.default_rng(0).choice([-1.0, 1.0], (size, len(stretches))))[0]
+    return np.eye(size) + directions * (np.array(stretches) ** -2.0 - 1) @ directions.T
+
+
+@pytest.mark.parametrize(
+    ("precision", "metric"),
+    [
+        (np.diag(np.logspace(-12, 12, 40)), "diagonal"),
+        (stretched(6, [1e3, 30, 1e-2, 1e-3]), "dense"),
+        (stretched(120, [40, 20]), "low-rank"),
+    ],
+)
+def test_the_metric_suits_the_posterior(precision, metric):
+    fit = gaussian(precision, mean=3.0).fit(seed=1, method="nuts")
+    assert fit.kernels[0].metric == metric
+    assert fit.to_datatree().sample_stats["n_steps"].mean() < 20
+    sds = np.sqrt(np.diag(np.linalg.inv(precision)))
+    for k in (0, len(sds) - 1):
+        assert_moments(fit["x"][..., k], 3.0, sds[k])
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts"])
+@pytest.mark.parametrize(("centre", "spread"), [(1e9, 1.0), (0.0, 1e-8), (-3e5, 1e6)])
+def test_data_far_from_the_start_and_at_any_scale(centre, spread, method):
+    y = centre + spread * np.random.default_rng(1).normal(size=40)
+    m = ppl.Model()
+    m.observe("y", ppl.Normal(m.prior("mu", ppl.Flat()), ppl.exp(m.prior("log_sd", ppl.Flat()))), y)
+    assert_moments(m.fit(seed=1, method=method)["mu"], y.mean(), y.std(ddof=1) / 40**0.5 * (39 / 37) ** 0.5)
+
+
+def test_raw_years_under_a_log_link():
+    years = np.arange(1950, 2020)
+    counts = np.random.default_rng(1).poisson(np.exp(3 + 0.02 * (years - 1950)))
+    m = ppl.Model()
+    m.observe("y", ppl.Poisson(ppl.exp(m.prior("a", ppl.Flat()) + m.prior("b", ppl.Flat()) * years)), counts)
+    grid = np.linspace(0.01, 0.03, 4001)
+    log_density = grid * (counts @ years) - counts.sum() * special.logsumexp(np.outer(grid, years), axis=1)
+    assert_moments(m.fit(seed=1)["b"], *moments(grid, log_density))
+
+
+def test_chains_leave_a_local_mode_of_negligible_mass():
+    m = ppl.Model()
+    x = m.prior("x", ppl.Flat())
+    m.potential("modes", np.logaddexp(-50 * (x - 1) ** 2, -50 * (x + 1) ** 2 - 25))
+    assert_moments(m.fit(seed=1, init=[{"x": -1}, {"x": 1}, {"x": -1}, {"x": 1}])["x"], 1, 0.1)
+
+
+def test_chains_in_modes_that_matter_stay_and_are_reported():
+    m = ppl.Model()
+    x = m.prior("x", ppl.Flat())
+    # The second mode is 1,000 times as wide and as much lower, so it holds half the mass.
+    m.potential("modes", np.logaddexp(-0.5 * (x / 1e-3) ** 2, -0.5 * (x - 50) ** 2 - np.log(1e3)))
+    with pytest.warns(ppl.ConvergenceWarning) as caught:
+        m.fit(seed=1, init=[{"x": 0}, {"x": 50}, {"x": 0}, {"x": 50}])
+    assert any("R-hat" in str(each.message) for each in caught)
+
+
+@pytest.mark.parametrize("trials", [2, 30, 30_000])
+def test_centred_logistic_effects_have_no_funnel(trials):
+    rng = np.random.default_rng(1)
+    successes = rng.binomial(trials, special.expit(rng.normal(0, 0.3, 12)))
+    m = ppl.Model()
+    effect = m.prior("effect", ppl.Normal(0, m.prior("tau", ppl.HalfNormal(1))), shape=12)
+    m.observe("y", ppl.Binomial(trials, logit=effect), successes)
+    taus, u = np.linspace(0.004, 4, 1000), np.linspace(-12, 12, 24001)
+    likelihoods = stats.binom.pmf(successes[:, None], trials, special.expit(u))
+    log_density = np.log(likelihoods @ stats.norm.pdf(u[:, None], 0, taus) + 1e-300).sum(axis=0) - taus**2 / 2
+    assert_moments(m.fit(seed=1)["tau"], *moments(taus, log_density))
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("mean_prior", [ppl.Normal(0, 5), ppl.StudentT(30, 0, 5)])
+@pytest.mark.parametrize("third_scale", [False, True])
+def test_rounding_at_a_vanishing_scale_traps_no_chain(seed, mean_prior, third_scale):
+    y, errors = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18])
+    m = ppl.Model()
+    theta = m.prior("theta", ppl.Normal(m.prior("mu", mean_prior), m.prior("tau", ppl.HalfCauchy(5))), shape=8)
+    m.observe("y", ppl.Normal(theta, errors * m.prior("s", ppl.LogNormal(0, 0.01)) if third_scale else errors), y)
+    tau = m.fit(8000, seed=seed, check=False)["tau"]
+    # The posterior puts 1.6e-5 of its mass below 1e-4.
+    assert (tau < 1e-4).mean() < 5e-4
+
+
+@pytest.mark.parametrize(("size", "kernel"), [(3, "independence metropolis"), (60, "hmc")])
+def test_a_cheaper_kernel_takes_over_where_it_wins(size, kernel):
+    m = ppl.Model()
+    m.observe("y", ppl.StudentT(40, m.prior("x", ppl.Flat(), shape=size), 1), np.zeros(size))
+    fit = m.fit(seed=1)
+    assert fit.kernels[0].name == kernel
+    assert_moments(fit["x"][..., 0], 0, (40 / 38) ** 0.5)
+    assert m.fit(seed=1, method="nuts").kernels[0].name == "nuts"
+
+
+def test_a_curved_posterior_keeps_nuts():
+    m = ppl.Model()
+    x, y = m.prior("x", ppl.Normal(0, 1)), m.prior("y", ppl.Flat())
+    m.observe("z", ppl.Logistic(y - x**2, 0.3), 0.0)
+    fit = m.fit(16000, seed=1)
+    assert fit.kernels[0].name == "nuts"
+    assert_moments(fit["y"], 1, np.sqrt(2 + integrate.quad(lambda e: e**2 * stats.logistic.pdf(e, 0, 0.3), -20, 20)[0]))
+
+
+@pytest.mark.parametrize("length", [0, 1, 7, 60, 500])
+def test_a_given_warm_up_is_run_exactly(length):
+    assert gaussian(np.eye(2)).fit(5, warmup=length, seed=1, method="nuts", check=False).warmup == length

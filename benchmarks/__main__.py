@@ -1,22 +1,25 @@
 """Benchmark ppl against other samplers on reference posteriors, and print Markdown tables."""
 
 import argparse
-import os
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from . import environment, posteriors, report
-from .protocol import BenchmarkError
+from .process import pin_to_one_core
+from .protocol import CENTRED, BenchmarkError, RefusedError
 from .runner import Runner
 from .score import Score, score
-from .tools import PPL, TOOLS, Tool, select_tools
+from .tools import LONG_FITS, PPL, PPL_AUTO, TOOLS, Tool, select_tools
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", default=["core"], help="posteriors or groups (default: core)")
+    parser.add_argument(
+        "names", nargs="*", default=["core", "planner"], help="posteriors or groups (default: core planner)"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="default: 1 2 3")
     parser.add_argument(
         "--tools",
@@ -25,8 +28,9 @@ def parse_arguments() -> argparse.Namespace:
         help="tools, or libraries for all their tools (default: all)",
     )
     parser.add_argument(
-        "--timeout", type=float, default=60, help="seconds allowed to a tool on a posterior (default: 60)"
+        "--timeout", type=float, default=90, help="seconds allowed to a tool on a posterior (default: 90)"
     )
+    parser.add_argument("--everything", action="store_true", help="also run the dominated and hopeless pairs")
     parser.add_argument("--peer-python", help="the Python (>= 3.12) that creates the peers' environment")
     return parser.parse_args()
 
@@ -35,42 +39,50 @@ def progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def benchmark(runner: Runner, tool: Tool, name: str, seeds: list[int]) -> Score:
+def benchmark(runner: Runner, tool: Tool, name: str, args: argparse.Namespace) -> Score:
     """The score of the tool's best form of the posterior."""
-    scores = []
-    for form in tool.forms(name):
-        try:
-            result = score(name, runner.measure(tool, name, form, seeds))
-        except TimeoutError:
-            result = Score(status="timed out")
-        except BenchmarkError as error:
-            result = Score(status="failed", problems=(str(error).splitlines()[-1],))
-            progress(str(error))
-        progress(f"{form:20} {tool.name:17} {report.describe(result)}")
-        scores.append(result)
-    return max(scores, key=lambda result: result.rate or 0, default=Score(status="no model"))
+    forms = tool.forms(name, posteriors.registry()[name].group)
+    scores = [attempt(runner, tool, name, form, args) for form in forms if args.everything or tool.contends(name, form)]
+    return max(scores, key=lambda result: result.rate or 0, default=Score("skipped" if forms else "no model"))
+
+
+def attempt(runner: Runner, tool: Tool, name: str, form: str, args: argparse.Namespace) -> Score:
+    timeout = max(args.timeout, LONG_FITS.get(name, 0) if tool.is_peer else 0)
+    try:
+        result = score(name, runner.measure(tool, name, form, args.seeds, timeout))
+        if tool is PPL_AUTO:
+            result = replace(result, plan_seconds=runner.plan_seconds(name, timeout))
+    except RefusedError:
+        result = Score("refused")
+    except TimeoutError:
+        result = Score("timed out")
+    except BenchmarkError as error:
+        result = Score("failed", problems=(str(error).splitlines()[-1],))
+        progress(str(error))
+    progress(f"{name:19} {tool.name:17} {form if form != CENTRED else '':12} {report.describe(result)}")
+    return result
 
 
 def main(args: argparse.Namespace) -> None:
     start = time.perf_counter()
-    if sys.platform != "linux":
-        raise BenchmarkError("pinning to a core and reading peak memory need Linux")
-    names, tools = posteriors.select(args.names), select_tools(args.tools)
+    names, wanted = posteriors.select(args.names), select_tools(args.tools)
+    missing = {tool.library for tool in wanted if not tool.library.available}
+    tools = [tool for tool in wanted if tool.library not in missing]
     libraries = list(dict.fromkeys(tool.library for tool in tools))
-    if any(library is not PPL for library in libraries):
+    if any(library.needs_peers for library in libraries):
         environment.ensure_peers(args.peer_python)
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Subprocesses inherit the core.
+    pin_to_one_core()
 
     with tempfile.TemporaryDirectory(prefix="ppl-benchmarks-") as scratch:
-        runner = Runner(Path(scratch), args.timeout)
+        runner = Runner(Path(scratch))
         cold_starts = {}
         for library in libraries:
             progress(f"filling the compiler cache of {library.name}")
             cold_starts[library] = runner.cold_start(library)
         startup = report.startup(runner.import_seconds(), cold_starts[PPL]) if PPL in libraries else ""
-        scores = {name: {tool: benchmark(runner, tool, name, args.seeds) for tool in tools} for name in names}
+        scores = {name: {tool: benchmark(runner, tool, name, args) for tool in tools} for name in names}
 
-    sections = [report.setting(cold_starts.values(), args.seeds), *report.comparisons(scores), startup]
+    sections = [report.setting(cold_starts.values(), missing, args.seeds), *report.comparisons(scores), startup]
     print("\n\n".join(filter(None, sections)))
     progress(f"finished in {time.perf_counter() - start:.0f} s")
 

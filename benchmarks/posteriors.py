@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,6 +32,13 @@ def registry() -> dict[str, Any]:
 
 def reference(name: str) -> Any:
     return json.loads((FOLDER / "reference" / f"{name}.json").read_text())
+
+
+def by_group(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(registry()[name].group, []).append(name)
+    return groups
 
 
 def select(names: list[str]) -> list[str]:

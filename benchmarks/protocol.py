@@ -8,8 +8,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from .memory import peak_megabytes
+
 CHAINS = 4
 DRAWS = 1000
+
+CENTRED, NONCENTRED = "centred", "non-centred"
+"""The forms of a peer's group effects. A model without any has the first."""
 
 Draws = dict[str, NDArray[Any]]
 """A (chain, draw, ...) array for each variable."""
@@ -20,12 +25,26 @@ class BenchmarkError(Exception):
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """A worker's answer when the library declines the model."""
+
+    reason: str
+
+
+class RefusedError(Exception):
+    """The library declines to fit the model with the options given."""
+
+
+@dataclass(frozen=True)
 class Target:
     """A model to fit, and the variables whose draws are wanted."""
 
+    posterior: str
     form: str
     data: str
     variables: tuple[str, ...]
+    draws: int = DRAWS
+    """For each chain of a peer's NUTS."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +64,10 @@ class Sampler:
 
     sample: Callable[[int], Draws]
     compile_seconds: Callable[[], float | None] = lambda: None
+    """The part of the first `sample` that went on compiling."""
+    untimed_seconds: Callable[[], float] = lambda: 0.0
+    """The part of the last `sample` that went on driving an outside program, and is not held against it."""
+    peak_megabytes: Callable[[], float] = peak_megabytes
 
 
 @dataclass(frozen=True)
@@ -67,7 +90,7 @@ class Measurement:
     runs: list[Run]
 
 
-def send(path: Path, message: Job | Measurement) -> None:
+def send(path: Path, message: Job | Measurement | Refusal) -> None:
     path.write_bytes(pickle.dumps(message))
 
 

@@ -4,13 +4,18 @@ import platform
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from . import posteriors
+from .markdown import number, table
 from .protocol import CHAINS, DRAWS, Measurement
 from .score import Score
-from .tools import PPL, Tool
+from .tools import LONG_FITS, NUTS_DRAWS, PPL_AUTO, PPL_NUTS, Library, Tool
 
-Scores = dict[str, dict[Tool, Score]]
+Row = dict[Tool, Score]
+Scores = dict[str, Row]
+Ratio = Callable[[Row], float | None]
 
 
 @dataclass(frozen=True)
@@ -22,13 +27,19 @@ class Metric:
     higher_is_better: bool = False
     ppl_only: tuple[tuple[str, Callable[[Score], float | None]], ...] = ()
 
-    def advantage(self, row: dict[Tool, Score]) -> float | None:
-        """How many times better ppl is than the best peer."""
-        ours = self.of(_ppl_score(row))
-        peers = [value for tool, score in row.items() if tool.library is not PPL and (value := self.of(score))]
-        if not ours or not peers:
+    def ratios(self) -> dict[str, Ratio]:
+        """By title: how many times better ppl is than the best peer and, for a rate, than its own NUTS."""
+        over_peers = partial(self._advantage, lambda tool: tool.is_peer)
+        if not self.higher_is_better:
+            return {"Best peer / ppl": over_peers}
+        return {"ppl / best peer": over_peers, "auto / nuts": partial(self._advantage, lambda tool: tool is PPL_NUTS)}
+
+    def _advantage(self, is_rival: Callable[[Tool], bool], row: Row) -> float | None:
+        ours = self.of(row.get(PPL_AUTO, Score()))
+        rivals = [value for tool, score in row.items() if is_rival(tool) and (value := self.of(score))]
+        if not ours or not rivals:
             return None
-        return ours / max(peers) if self.higher_is_better else min(peers) / ours
+        return ours / max(rivals) if self.higher_is_better else min(rivals) / ours
 
 
 METRICS = (
@@ -36,20 +47,27 @@ METRICS = (
     Metric(
         "First fit (s)",
         lambda score: score.first_fit_seconds,
-        ppl_only=(("ppl compiling", lambda score: score.compile_seconds),),
+        ppl_only=(
+            ("ppl compiling", lambda score: score.compile_seconds),
+            ("ppl planning", lambda score: score.plan_seconds),
+        ),
     ),
     Metric("Peak memory (MB)", lambda score: score.peak_megabytes),
 )
 
 
-def setting(cold_starts: Iterable[Measurement], seeds: list[int]) -> str:
+def setting(cold_starts: Iterable[Measurement], missing: Iterable[Library], seeds: list[int]) -> str:
     """The hardware, the size of the fits and each library's versions."""
     lines = [
         f"One core of {_processor()} ({platform.machine()}). {CHAINS} chains of {DRAWS} draws; "
-        f"median of seeds {', '.join(map(str, seeds))} (one seed for slow fits).\n"
+        f"median of seeds {', '.join(map(str, seeds))} (one seed for slow fits). "
+        "JAGS thins longer chains to that many, and the other peers run "
+        f"{', '.join(f'{draws} on {name}' for name, draws in NUTS_DRAWS.items())}. "
+        "A skipped pair is dominated or hopeless; `--everything` runs it.\n"
     ]
     for start in cold_starts:
         lines.append("- " + ", ".join(f"{name} {version}" for name, version in start.versions.items()))
+    lines += [f"- {library.name} was not run: `{library.program}` is not on PATH" for library in missing]
     return "\n".join(lines)
 
 
@@ -68,51 +86,54 @@ def comparisons(scores: Scores) -> list[str]:
 
 
 def startup(import_seconds: float, cold_start: Measurement) -> str:
-    compile_figures = [_number(cold_start.first_fit_seconds), _number(cold_start.peak_megabytes)]
-    rows = [["`import ppl`", _number(import_seconds), ""], ["One-time kernel compile", *compile_figures]]
-    return _table("Starting ppl", ["Step", "Seconds", "Peak memory (MB)"], rows)
+    compile_figures = [number(cold_start.first_fit_seconds), number(cold_start.peak_megabytes)]
+    rows = [["`import ppl`", number(import_seconds), ""], ["One-time kernel compile", *compile_figures]]
+    return table("Starting ppl", ["Step", "Seconds", "Peak memory (MB)"], rows)
 
 
 def describe(score: Score) -> str:
     """A score on one line."""
     figures = (
-        f"{_number(score.rate)} ESS/s, first fit {_number(score.first_fit_seconds)} s, "
-        f"{_number(score.peak_megabytes)} MB"
+        f"{number(score.rate)} ESS/s, first fit {number(score.first_fit_seconds)} s, {number(score.peak_megabytes)} MB"
     )
     return "; ".join([figures if score.rate else score.status, *score.problems])
 
 
 def _comparison(metric: Metric, scores: Scores) -> str:
-    tools = list(next(iter(scores.values())))
-    columns = {"Posterior": list(scores)}
-    for tool in tools:
-        columns[tool.name] = [_number(metric.of(row[tool])) or row[tool].status for row in scores.values()]
-        if tool.library is PPL:
+    rows = list(scores.values())
+    columns = {"Posterior": [_label(name) for name in scores]}
+    for tool in rows[0]:
+        columns[tool.name] = [number(metric.of(row[tool])) or row[tool].status for row in rows]
+        if tool is PPL_AUTO:
             for title, figure in metric.ppl_only:
-                columns[title] = [_number(figure(row[tool])) for row in scores.values()]
+                columns[title] = [number(figure(row[tool])) for row in rows]
 
-    ratios = [metric.advantage(row) for row in scores.values()]
-    footer = []
-    if known := [ratio for ratio in ratios if ratio]:
-        title = "ppl / best peer" if metric.higher_is_better else "Best peer / ppl"
-        columns[title] = [f"{_number(ratio)}x" if ratio else "" for ratio in ratios]
-        label = f"Geometric mean ({len(known)} of {len(ratios)})"
-        footer = [[label, *[""] * (len(columns) - 2), f"**{_number(statistics.geometric_mean(known))}x**"]]
-    return _table(metric.title, list(columns), [*map(list, zip(*columns.values(), strict=True)), *footer])
-
-
-def _ppl_score(row: dict[Tool, Score]) -> Score:
-    return next((score for tool, score in row.items() if tool.library is PPL), Score("not run"))
-
-
-def _table(title: str, header: list[str], rows: list[list[str]]) -> str:
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    return "\n".join([f"## {title}\n", *(f"| {' | '.join(row)} |" for row in (header, rule, *rows))])
+    ratios = {title: known for title, ratio in metric.ratios().items() if (known := _known(ratio, scores))}
+    for title, known in ratios.items():
+        columns[title] = [f"{number(known[name])}x" if name in known else "" for name in scores]
+    footer = [
+        [
+            f"Geometric mean, {group}",
+            *[""] * (len(columns) - len(ratios) - 1),
+            *(_geometric_mean(known, names) for known in ratios.values()),
+        ]
+        for group, names in posteriors.by_group(scores).items()
+        if ratios
+    ]
+    return table(metric.title, list(columns), [*map(list, zip(*columns.values(), strict=True)), *footer])
 
 
-def _number(value: float | None) -> str:
-    """Three significant digits, without an exponent."""
-    return "" if value is None else f"{float(f'{value:.3g}'):,.10g}"
+def _known(ratio: Ratio, scores: Scores) -> dict[str, float]:
+    return {name: value for name, row in scores.items() if (value := ratio(row))}
+
+
+def _geometric_mean(ratios: dict[str, float], names: list[str]) -> str:
+    known = [ratios[name] for name in names if name in ratios]
+    return f"**{number(statistics.geometric_mean(known))}x** ({len(known)} of {len(names)})" if known else ""
+
+
+def _label(name: str) -> str:
+    return f"{name} (peers: one fit of up to {LONG_FITS[name]} s)" if name in LONG_FITS else name
 
 
 def _processor() -> str:

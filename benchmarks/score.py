@@ -8,6 +8,7 @@ import numpy as np
 from arviz_stats.base.array import array_stats
 
 from . import posteriors
+from .markdown import number
 from .protocol import Draws, Measurement
 
 
@@ -20,6 +21,7 @@ class Score:
     rate: float | None = None
     first_fit_seconds: float | None = None
     compile_seconds: float | None = None
+    plan_seconds: float | None = None
     peak_megabytes: float | None = None
 
 
@@ -27,12 +29,13 @@ def score(name: str, measurement: Measurement) -> Score:
     reference = posteriors.reference(name)
     rates, problems = [], []
     for run in measurement.runs:
+        rate = smallest_ess(run.draws, reference) / run.seconds
         if problem := mismatch(run.draws, reference):
-            problems.append(f"seed {run.seed}: {problem}")
+            problems.append(f"seed {run.seed}: {problem}; {number(rate)} ESS/s in {number(run.seconds)} s")
         else:
-            rates.append(smallest_ess(run.draws, reference) / run.seconds)
+            rates.append(rate)
     if not rates:
-        return Score("wrong", tuple(problems))
+        return Score("no match", tuple(problems))
     return Score(
         problems=tuple(problems),
         rate=statistics.median(rates),

@@ -1,20 +1,10 @@
-"""The table of what is compared: libraries, their configurations and the peers' models."""
+"""The table of what is compared: libraries, their configurations, and which of them are worth running."""
 
+import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
-PEER_FORMS = {
-    "schools_noncentred": ("schools_noncentred",),
-    "kidiq": ("kidiq",),
-    "earnings": ("earnings",),
-    "kilpisjarvi": ("kilpisjarvi",),
-    "diamonds": ("diamonds",),
-    "autoregression": ("autoregression",),
-    "wells": ("wells",),
-    "dugongs": ("dugongs",),
-    "rats": ("rats", "rats_noncentred"),
-}
-"""For each posterior, the functions in the peers' model modules that declare it. The best one counts."""
+from .protocol import CENTRED, NONCENTRED
 
 
 @dataclass(frozen=True)
@@ -22,12 +12,22 @@ class Library:
     """A library run by `adapters/<name>_adapter.py`, and the packages whose versions are reported."""
 
     name: str
-    packages: tuple[str, ...]
+    packages: tuple[str, ...] = ()
+    needs_peers: bool = False
+    """Whether it runs in the peers' environment."""
+    program: str | None = None
+    groups: tuple[str, ...] | None = None
+    """The groups of posteriors that it has models for, if not all that are in `CONTENDERS`."""
+
+    @property
+    def available(self) -> bool:
+        return self.program is None or shutil.which(self.program) is not None
 
 
 PPL = Library("ppl", ("ppl", "numba", "sympy"))
-NUTPIE = Library("nutpie", ("nutpie", "pymc", "pytensor"))
-NUMPYRO = Library("numpyro", ("numpyro", "jax"))
+NUTPIE = Library("nutpie", ("nutpie", "pymc", "pytensor"), needs_peers=True)
+NUMPYRO = Library("numpyro", ("numpyro", "jax"), needs_peers=True)
+JAGS = Library("jags", program="jags", groups=("planner",))
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,69 @@ class Tool:
     library: Library
     options: dict[str, Any] = field(default_factory=dict, compare=False)
 
-    def forms(self, posterior: str) -> tuple[str, ...]:
-        return (posterior,) if self.library is PPL else PEER_FORMS.get(posterior, ())
+    @property
+    def is_peer(self) -> bool:
+        return self.library is not PPL
+
+    def forms(self, posterior: str, group: str) -> tuple[str, ...]:
+        """The forms in which it can fit the posterior. The best one counts; ppl gets the model as it is written."""
+        if not self.is_peer:
+            return (CENTRED,)
+        if posterior not in CONTENDERS or group not in (self.library.groups or (group,)):
+            return ()
+        return (CENTRED, NONCENTRED) if group == "planner" or posterior == "rats" else (CENTRED,)
+
+    def contends(self, posterior: str, form: str) -> bool:
+        return not self.is_peer or CONTENDERS[posterior].get(self) in (form, BOTH)
 
 
-TOOLS = (
-    Tool("ppl", PPL),
-    Tool("nutpie-diagonal", NUTPIE, {"adaptation": "diag"}),
-    Tool("nutpie-low-rank", NUTPIE, {"adaptation": "low_rank"}),
-    Tool("numpyro-diagonal", NUMPYRO, {"dense_mass": False}),
-    Tool("numpyro-dense", NUMPYRO, {"dense_mass": True}),
-)
+PPL_AUTO = Tool("ppl", PPL)
+PPL_NUTS = Tool("ppl-nuts", PPL, {"method": "nuts"})
+NUTPIE_DIAGONAL = Tool("nutpie-diagonal", NUTPIE, {"adaptation": "diag"})
+NUTPIE_LOW_RANK = Tool("nutpie-low-rank", NUTPIE, {"adaptation": "low_rank"})
+NUMPYRO_DIAGONAL = Tool("numpyro-diagonal", NUMPYRO, {"dense_mass": False})
+NUMPYRO_DENSE = Tool("numpyro-dense", NUMPYRO, {"dense_mass": True})
+JAGS_GLM = Tool("jags", JAGS)
+TOOLS = (PPL_AUTO, PPL_NUTS, NUTPIE_DIAGONAL, NUTPIE_LOW_RANK, NUMPYRO_DIAGONAL, NUMPYRO_DENSE, JAGS_GLM)
+
+BOTH = "both"
+"""For forms that are too close to call."""
+
+_CORRELATED = {NUTPIE_LOW_RANK: CENTRED, NUMPYRO_DENSE: CENTRED}
+_FUNNEL = {NUTPIE_DIAGONAL: NONCENTRED, NUMPYRO_DIAGONAL: NONCENTRED}
+
+CONTENDERS: dict[str, dict[Tool, str]] = {
+    "schools_noncentred": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DIAGONAL: CENTRED},  # Its only form.
+    # Diagonal metrics lose on correlated coefficients, and are hopeless on diamonds.
+    "kidiq": _CORRELATED,
+    "earnings": _CORRELATED,
+    "kilpisjarvi": _CORRELATED,
+    "diamonds": _CORRELATED,
+    "autoregression": _CORRELATED,
+    "wells": _CORRELATED | {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DIAGONAL: CENTRED},
+    "dugongs": _CORRELATED,
+    # Low-rank and dense metrics lose on many group effects, and are hopeless on radon.
+    "rats": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DIAGONAL: CENTRED},
+    "schools": _FUNNEL | {JAGS_GLM: NONCENTRED},
+    "radon": {NUTPIE_DIAGONAL: BOTH, NUMPYRO_DIAGONAL: CENTRED, JAGS_GLM: CENTRED},
+    "seeds": _FUNNEL | {JAGS_GLM: CENTRED},
+    "surgical": _FUNNEL | {JAGS_GLM: CENTRED},
+    "peregrines": _FUNNEL | {JAGS_GLM: NONCENTRED},
+    # JAGS is hopeless on these: half a minute gives it under 50 effective draws, or no fit at all.
+    "irt": _FUNNEL,
+    "election": {NUTPIE_LOW_RANK: NONCENTRED},
+    "capture": _FUNNEL,
+}
+"""For each posterior that the peers have, their best configurations and forms.
+
+Every other pair is dominated by one of these, or hopeless, and runs only with `--everything`.
+"""
+
+NUTS_DRAWS = {"irt": 2000, "capture": 4000}
+"""The draws for each chain, where the peers' NUTS needs more than usual to match the reference."""
+
+LONG_FITS = {"election": 150}
+"""The seconds allowed to a peer's one fit, where no peer converges or finishes within the usual time."""
 
 
 def select_tools(names: list[str] | None) -> list[Tool]:

@@ -4,12 +4,13 @@ import importlib
 import importlib.metadata
 import platform
 import sys
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
-from .protocol import Job, Measurement, Run, Sampler, receive, send
+from .protocol import Job, Measurement, Refusal, RefusedError, Run, Sampler, receive, send
 
-SLOW_FIT_SECONDS = 10
+SLOW_FIT_SECONDS = 5
 FIRST_FIT_SEED = 0
 
 
@@ -20,27 +21,25 @@ def measure(job: Job) -> Measurement:
 
     start = perf_counter()
     sampler: Sampler = adapter.declare(job.target, **job.options)
-    sampler.sample(FIRST_FIT_SEED)
+    first = timed(sampler, job.seeds[0] if job.seeds else FIRST_FIT_SEED)
     first_fit_seconds = perf_counter() - start
     compile_seconds = sampler.compile_seconds()
 
-    runs = []
-    for seed in job.seeds:
-        start = perf_counter()
-        draws = sampler.sample(seed)
-        runs.append(Run(seed, perf_counter() - start, draws))
-        if runs[-1].seconds > SLOW_FIT_SECONDS:
-            break
+    # A slow fit is not repeated: less its compiling, the first one stands for the repeat.
+    first = replace(first, seconds=first.seconds - (compile_seconds or 0))
+    runs = [first] if first.seconds > SLOW_FIT_SECONDS else [timed(sampler, seed) for seed in job.seeds]
 
-    peak = peak_megabytes()
+    peak = sampler.peak_megabytes()
     versions = {package: version(package) for package in job.packages} | {"Python": platform.python_version()}
+    if hasattr(adapter, "versions"):
+        versions = adapter.versions()
     return Measurement(first_fit_seconds, compile_seconds, peak, versions, runs)
 
 
-def peak_megabytes() -> float:
-    """This process's peak RSS. `getrusage` would not do: it starts from the parent's."""
-    kibibytes = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
-    return int(kibibytes) * 1024 / 1e6
+def timed(sampler: Sampler, seed: int) -> Run:
+    start = perf_counter()
+    draws = sampler.sample(seed)
+    return Run(seed, perf_counter() - start - sampler.untimed_seconds(), draws)
 
 
 def version(package: str) -> str:
@@ -52,4 +51,7 @@ def version(package: str) -> str:
 
 if __name__ == "__main__":
     request, answer = map(Path, sys.argv[1:])
-    send(answer, measure(receive(request)))
+    try:
+        send(answer, measure(receive(request)))
+    except RefusedError as error:
+        send(answer, Refusal(str(error)))

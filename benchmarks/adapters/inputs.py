@@ -1,6 +1,8 @@
 """Data as the models take it: the tiny warm-up data set and the peers' design matrices."""
 
+import inspect
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -8,23 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import posteriors
-from ..protocol import Target
+from ..protocol import CENTRED, Target
 
 Data = SimpleNamespace
 Matrix = NDArray[np.float64]
+Effects = Callable[[str, Any, Any, int], Any]
+"""Declares Normal group effects from their name, mean, sd and number."""
+
+TINY_GROUPS = 40
+ELECTION_FACTORS = ("age", "edu", "age_edu", "state", "region_full")
 
 
-def peer_model(models: ModuleType, target: Target | None) -> tuple[Callable[[Data], Any], Data]:
-    """The function in `models` that declares the target, and its data."""
+def peer_model(models: ModuleType, target: Target | None) -> Callable[[], Any]:
+    """The function in `models` that declares the target, bound to its data and to its form of group effects."""
     if target is None:
-        return models.tiny, tiny_data()
-    return getattr(models, target.form), posteriors.catalogue().load(target.data)
+        return partial(models.tiny, tiny_data())
+    declare = partial(getattr(models, target.posterior), posteriors.catalogue().load(target.data))
+    if "effects" in inspect.signature(declare).parameters:
+        return partial(declare, effects=models.centred if target.form == CENTRED else models.noncentred)
+    return declare
 
 
 def tiny_data() -> Data:
-    """For a robust regression with group effects, which no sampler can solve in closed form."""
-    rng = np.random.default_rng(0)
-    return Data(x=rng.normal(size=(12, 2)), group=np.arange(12) % 3, y=rng.normal(size=12))
+    """For a small regression with group effects."""
+    rng, rows = np.random.default_rng(0), 3 * TINY_GROUPS
+    group = np.arange(rows) % TINY_GROUPS
+    return Data(x=rng.normal(size=(rows, 2)), group=group, y=rng.normal(rng.normal(size=TINY_GROUPS)[group]))
 
 
 def kidiq_design(d: Data) -> Matrix:
@@ -49,6 +60,18 @@ def rats_panel(d: Data) -> tuple[Matrix, Matrix]:
     order = np.argsort(d.rat, kind="stable")
     age, weight = (_matrix(*values[order].reshape(d.N, -1)) for values in (d.x - d.xbar, d.y))
     return age, weight
+
+
+def seeds_design(d: Data) -> Matrix:
+    return _matrix(np.ones(d.I), d.x1, d.x2, d.x1 * d.x2)
+
+
+def peregrines_design(d: Data) -> Matrix:
+    return _matrix(d.year, d.year**2, d.year**3)
+
+
+def election_design(d: Data) -> Matrix:
+    return _matrix(np.ones(d.N), d.black, d.female, d.v_prev_full, d.female * d.black)
 
 
 def _centred(x: Matrix) -> Matrix:

@@ -1,6 +1,5 @@
 """NumPyro's NUTS with all chains in one compiled call, since its `MCMC` class recompiles for each chain."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ from numpyro.infer.util import initialize_model
 from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
 from . import numpyro_models
 from .inputs import peer_model
+from .recovery import collect
 
 WARMUP = 1000
 
@@ -21,11 +21,12 @@ numpyro.enable_validation(False)
 
 
 def declare(target: Target | None, dense_mass: bool = False) -> Sampler:
-    declare_model, data = peer_model(numpyro_models, target)
+    declare_model = peer_model(numpyro_models, target)
+    length = target.draws if target else DRAWS
 
     def chain(key: Any) -> Any:
         start_key, chain_key = jax.random.split(key)
-        model = initialize_model(start_key, partial(declare_model, data), validate_grad=False)
+        model = initialize_model(start_key, declare_model, validate_grad=False)
         prototype, unravel = ravel_pytree(model.param_info.z)
         initialise, transition = hmc(lambda z: model.potential_fn(unravel(z)), algo="NUTS")
 
@@ -36,13 +37,14 @@ def declare(target: Target | None, dense_mass: bool = False) -> Sampler:
         # NumPyro's default start, without the retry loop that adds a second of compiling.
         start = jax.random.uniform(start_key, prototype.shape, minval=-2, maxval=2)
         state = initialise(start, WARMUP, dense_mass=dense_mass, trajectory_length=None, rng_key=chain_key)
-        _, positions = jax.lax.scan(step, state, length=WARMUP + DRAWS)
+        _, positions = jax.lax.scan(step, state, length=WARMUP + length)
         return jax.vmap(lambda z: model.postprocess_fn(unravel(z)))(positions[WARMUP:])
 
     chains = jax.jit(lambda seed: jax.lax.map(chain, jax.random.split(jax.random.key(seed), CHAINS)))
+    compiled = chains.lower(0).compile()
 
     def sample(seed: int) -> Draws:
-        draws = chains(seed)
-        return {name: np.asarray(draws[name]) for name in (target.variables if target else draws)}
+        draws = compiled(seed)
+        return collect(target, lambda name: np.asarray(draws[name]), seed)
 
     return Sampler(sample)

@@ -11,18 +11,20 @@ from numpy.typing import NDArray
 from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
 from . import pymc_models
 from .inputs import peer_model
+from .recovery import collect
 
 
 def declare(target: Target | None, adaptation: str = "diag") -> Sampler:
-    declare_model, data = peer_model(pymc_models, target)
+    declare_model = peer_model(pymc_models, target)
+    length = target.draws if target else DRAWS
     with pm.Model() as model:
-        declare_model(data)
+        declare_model()
     compiled = nutpie.compile_pymc_model(model, freeze_model=True)
 
     def sample(seed: int) -> Draws:
         trace = nutpie.sample(
             compiled,
-            draws=DRAWS,
+            draws=length,
             chains=CHAINS,
             cores=1,
             seed=seed,
@@ -30,9 +32,8 @@ def declare(target: Target | None, adaptation: str = "diag") -> Sampler:
             return_raw_trace=True,  # Labelling the draws can take a third of a small fit.
             progress_bar=False,
         )
-        chains = [pyarrow.record_batch(chain)[-DRAWS:] for chain in trace.get_arrow_trace()[0]]
-        variables = target.variables if target else ("slope",)
-        return {name: np.stack([_to_numpy(chain[name]) for chain in chains]) for name in variables}
+        chains = [pyarrow.record_batch(chain)[-length:] for chain in trace.get_arrow_trace()[0]]
+        return collect(target, lambda name: np.stack([_to_numpy(chain[name]) for chain in chains]), seed)
 
     return Sampler(sample)
 
@@ -40,4 +41,4 @@ def declare(target: Target | None, adaptation: str = "diag") -> Sampler:
 def _to_numpy(column: Any) -> NDArray[np.float64]:
     """An Arrow column of scalars or lists as a (draw, element) array."""
     values = column.flatten() if pyarrow.types.is_nested(column.type) else column
-    return np.asarray(values).reshape(DRAWS, -1)
+    return np.asarray(values).reshape(len(column), -1)

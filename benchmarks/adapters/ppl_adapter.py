@@ -1,5 +1,6 @@
-"""ppl with its default settings."""
+"""ppl with its default settings, or with a sampler forced."""
 
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -7,29 +8,47 @@ import numpy as np
 import ppl
 
 from .. import posteriors
-from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
-from .inputs import tiny_data
-
-POSTERIORS = posteriors.registry()
+from ..protocol import CHAINS, DRAWS, Draws, RefusedError, Sampler, Target
+from .inputs import TINY_GROUPS, tiny_data
 
 
 def tiny() -> Any:
+    """Needs every one-time kernel: the sweep, the elimination of a large Gaussian block, and derived quantities."""
     d, m = tiny_data(), ppl.Model()
     slope = m.prior("slope", ppl.Normal(0, 1), shape=2)
-    effect = m.prior("effect", ppl.Normal(0, 1), shape=3)
-    scale = m.prior("scale", ppl.HalfNormal(1))
-    m.observe("y", ppl.StudentT(4, d.x @ slope + effect[d.group], scale), d.y)
+    spread, noise = (m.prior(name, ppl.HalfNormal(1)) for name in ("spread", "noise"))
+    effect = m.prior("effect", ppl.Normal(0, spread), shape=TINY_GROUPS)
+    m.derive("ratio", spread / noise)
+    m.observe("y", ppl.Normal(d.x @ slope + effect[d.group], noise), d.y)
     return m
 
 
-def declare(target: Target | None) -> Sampler:
-    model = POSTERIORS[target.form].model() if target else tiny()
-    variables = target.variables if target else ("slope",)
+def declare(target: Target | None, method: str = "auto") -> Sampler:
+    model = posteriors.registry()[target.posterior].model() if target else tiny()
+    variables = target.variables if target else ("ratio",)
     timings: dict[str, float] = {}
 
     def sample(seed: int) -> Draws:
-        fit = model.fit(DRAWS, chains=CHAINS, seed=seed, cores=1, check=False, progress=False)
+        try:
+            fit = model.fit(DRAWS, chains=CHAINS, seed=seed, method=method, cores=1, check=False, progress=False)
+        except ppl.ModelError as error:
+            if method == "auto":
+                raise
+            raise RefusedError(str(error)) from error
         timings.update(fit.timings)
         return {name: np.asarray(fit[name]) for name in variables}
 
     return Sampler(sample, lambda: timings["compile"])
+
+
+def warm_up() -> None:
+    declare(None).sample(0)
+
+
+def plan_seconds(posterior: str) -> float:
+    """The time of `plan()` on a new model, in a process that has fitted only the tiny one."""
+    warm_up()
+    model = posteriors.registry()[posterior].model()
+    start = perf_counter()
+    model.plan()
+    return perf_counter() - start

@@ -1,22 +1,20 @@
 """The posteriors in PyMC. Each function declares its variables in the enclosing `pm.Model`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pymc as pm
 
 from . import inputs
-from .inputs import Data
+from .inputs import Data, Effects
 
 
 def tiny(d: Data) -> None:
-    mean = pm.math.dot(d.x, pm.Normal("slope", shape=2)) + pm.Normal("effect", shape=3)[d.group]
+    mean = pm.math.dot(d.x, pm.Normal("slope", shape=2)) + pm.Normal("effect", shape=inputs.TINY_GROUPS)[d.group]
     pm.StudentT("y", nu=4, mu=mean, sigma=pm.HalfNormal("scale"), observed=d.y)
 
 
 def schools_noncentred(d: Data) -> None:
-    theta = _noncentred("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), d.J)
-    pm.Normal("y", theta, d.sigma, observed=d.y)
+    schools(d, noncentred)
 
 
 def kidiq(d: Data) -> None:
@@ -56,15 +54,7 @@ def dugongs(d: Data) -> None:
     pm.Normal("y", mean, tau=pm.Gamma("tau", alpha=1e-4, beta=1e-4), observed=d.Y)
 
 
-def rats(d: Data) -> None:
-    _rats(d, _centred)
-
-
-def rats_noncentred(d: Data) -> None:
-    _rats(d, _noncentred)
-
-
-def _rats(d: Data, effects: Callable[[str, Any, Any, int], Any]) -> None:
+def rats(d: Data, effects: Effects) -> None:
     age, weight = inputs.rats_panel(d)
     alpha, beta = (
         effects(name, pm.Normal(f"mu_{name}", 0, 100), pm.HalfFlat(f"sigma_{name}"), d.N) for name in ("alpha", "beta")
@@ -72,9 +62,63 @@ def _rats(d: Data, effects: Callable[[str, Any, Any, int], Any]) -> None:
     pm.Normal("y", alpha + beta * age, pm.HalfFlat("sigma_y"), observed=weight)
 
 
-def _centred(name: str, mean: Any, sd: Any, size: int) -> Any:
+def schools(d: Data, effects: Effects) -> None:
+    theta = effects("theta", pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5), d.J)
+    pm.Normal("y", theta, d.sigma, observed=d.y)
+
+
+def radon(d: Data, effects: Effects) -> None:
+    alpha, beta = (
+        effects(name, pm.Normal(f"mu_{name}", 0, 10), pm.HalfNormal(f"sigma_{name}", 1), d.J)[d.county_idx - 1]
+        for name in ("alpha", "beta")
+    )
+    pm.Normal("y", alpha + beta * d.floor_measure, pm.HalfNormal("sigma_y", 1), observed=d.log_radon)
+
+
+def seeds(d: Data, effects: Effects) -> None:
+    sigma = pm.Deterministic("sigma", pm.Gamma("tau", alpha=1e-3, beta=1e-3) ** -0.5)
+    fixed = pm.math.dot(inputs.seeds_design(d), pm.Normal("alpha", 0, 1000, shape=4))
+    pm.Binomial("y", d.N, logit_p=fixed + effects("b", 0, sigma, d.I), observed=d.n)
+
+
+def surgical(d: Data, effects: Effects) -> None:
+    sigma = pm.Deterministic("sigma", pm.math.sqrt(pm.InverseGamma("variance", alpha=1e-3, beta=1e-3)))
+    pm.Binomial("y", d.n, logit_p=effects("b", pm.Normal("mu", 0, 1000), sigma, d.N), observed=d.r)
+
+
+def peregrines(d: Data, effects: Effects) -> None:
+    # The coefficients' bounds are over a hundred posterior sds away, and would only make for wild starts.
+    trend = pm.Flat("alpha") + pm.math.dot(inputs.peregrines_design(d), pm.Flat("beta", shape=3))
+    pm.Poisson("y", pm.math.exp(trend + effects("eps", 0, pm.Uniform("sigma", 0, 5), d.n)), observed=d.C)
+
+
+def irt(d: Data, effects: Effects) -> None:
+    theta = effects("theta", 0, pm.HalfCauchy("sigma_theta", 2), d.J)
+    a = pm.math.exp(effects("log_a", 0, pm.HalfCauchy("sigma_a", 2), d.I))
+    b = effects("b", pm.Normal("mu_b", 0, 5), pm.HalfCauchy("sigma_b", 2), d.I)
+    pm.Bernoulli("y", logit_p=a[:, None] * (theta - b[:, None]), observed=d.y)
+
+
+def election(d: Data, effects: Effects) -> None:
+    logit = pm.math.dot(inputs.election_design(d), pm.Normal("beta", 0, 100, shape=5))
+    for factor in inputs.ELECTION_FACTORS:
+        effect = effects(factor, 0, pm.Uniform(f"sigma_{factor}", 0, 100), getattr(d, f"n_{factor}"))
+        logit += effect[getattr(d, factor) - 1]
+    pm.Bernoulli("y", logit_p=logit, observed=d.y)
+
+
+def capture(d: Data, effects: Effects) -> None:
+    omega = pm.Uniform("omega", 0, 1)
+    eps = effects("eps", pm.math.logit(pm.Uniform("mean_p", 0, 1)), pm.Uniform("sigma", 0, 5), d.M)
+    alive = pm.math.log(omega) + d.y * eps - d.T * pm.math.log1pexp(eps)
+    either = pm.math.where(d.y > 0, alive, pm.math.logaddexp(alive, pm.math.log(1 - omega)))
+    pm.Potential("y", either.sum())
+    pm.Deterministic("p_alive", pm.math.exp(alive - either))
+
+
+def centred(name: str, mean: Any, sd: Any, size: int) -> Any:
     return pm.Normal(name, mean, sd, shape=size)
 
 
-def _noncentred(name: str, mean: Any, sd: Any, size: int) -> Any:
+def noncentred(name: str, mean: Any, sd: Any, size: int) -> Any:
     return pm.Deterministic(name, mean + sd * pm.Normal(f"{name}_z", shape=size))

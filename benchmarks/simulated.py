@@ -1,0 +1,53 @@
+"""Large simulated problems. Each function makes its data, and returns the function that declares its model."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import ppl
+
+Declare = Callable[[ppl.Model], None]
+
+
+def grouped(rows: int, groups: int) -> Declare:
+    """A Gaussian regression with two covariates and centred group intercepts."""
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=(rows, 2)), rng.integers(groups, size=rows)
+    y = rng.normal(rng.normal(1, 0.5, groups)[group] + x @ [0.7, -0.3])
+
+    def declare(m: ppl.Model) -> None:
+        mean, scale = m.prior("mean", ppl.Normal(0, 10)), m.prior("scale", ppl.HalfNormal(1))
+        intercept = m.prior("intercept", ppl.Normal(mean, scale), shape=groups)
+        slope = m.prior("slope", ppl.Normal(0, 10), shape=2)
+        m.observe("y", ppl.Normal(intercept[group] + x @ slope, m.prior("noise", ppl.HalfNormal(1))), y)
+
+    return declare
+
+
+def crossed(rows: int, *levels: int) -> Declare:
+    """A Gaussian model with a factor for each number of levels, crossed at random."""
+    rng = np.random.default_rng(0)
+    factors = [(size, rng.integers(size, size=rows)) for size in levels]
+    y = rng.normal(1 + sum(rng.normal(0, 0.5, size)[level] for size, level in factors))
+
+    def declare(m: ppl.Model) -> None:
+        mean = m.prior("mean", ppl.Normal(0, 10))
+        for i, (size, level) in enumerate(factors):
+            scale = m.prior(f"scale_{i}", ppl.HalfNormal(1))
+            mean = mean + m.prior(f"effect_{i}", ppl.Normal(0, scale), shape=size)[level]
+        m.observe("y", ppl.Normal(mean, m.prior("noise", ppl.HalfNormal(1))), y)
+
+    return declare
+
+
+def logistic(rows: int) -> Declare:
+    """A logistic regression with two covariates."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 2))
+    y = (rng.logistic(size=rows) < 0.2 + x @ [0.7, -0.3]).astype(int)
+
+    def declare(m: ppl.Model) -> None:
+        logit = m.prior("intercept", ppl.Normal(0, 10)) + x @ m.prior("slope", ppl.Normal(0, 10), shape=2)
+        m.observe("y", ppl.Bernoulli(logit=logit), y)
+
+    return declare

@@ -74,32 +74,21 @@ def _undefined(variables: Sequence[Variable]) -> Iterator[str]:
 
 
 def _stuck(unknowns: Sequence[Variable]) -> Iterator[str]:
-    chains, length, _ = unknowns[0].draws.shape
-    if length < 20:
-        return
-    moved = np.zeros((chains, length - 1), dtype=bool)
-    frozen = []
-    for v in unknowns:
+    chains: set[int] = set()
+    names = []
+    # A discrete unknown may rightly keep one value. If its chains keep different ones, R-hat says so.
+    for v in (v for v in unknowns if v.draws.shape[1] >= 20 and v.statement.value.node.whole_range is None):
         changes = v.draws[:, 1:] != v.draws[:, :-1]
-        moved |= changes.any(axis=2)
-        if (still := ~changes.any(axis=1).all(axis=0)).any():
-            frozen.append(v.labels.row(int(still.argmax())))
-    stuck = [
-        str(k)
-        for k in range(chains)
-        if np.diff(np.flatnonzero(np.r_[True, moved[k], True])).max() > max(length // 5, 15)
-    ]
-    if stuck or frozen:
-        who = (
-            f"Chain {_listed(stuck)} is"
-            if len(stuck) == 1
-            else f"Chains {_listed(stuck)} are"
-            if stuck
-            else "A chain is"
-        )
+        pauses = np.array([np.diff(np.flatnonzero(np.r_[True, moved, True])).max() for moved in changes.any(axis=2)])
+        paused, frozen = pauses > max(v.draws.shape[1] // 5, 15), ~changes.any(axis=1)
+        if paused.any() or frozen.any():
+            chains.update(np.flatnonzero(paused | frozen.any(axis=1)).tolist())
+            names.append(v.labels.name if paused.any() else v.labels.row(int(frozen.any(axis=0).argmax())))
+    if names:
+        numbers = _listed([str(k) for k in sorted(chains)])
         yield (
-            f"{who} stuck: {_listed(frozen or [v.labels.name for v in unknowns])} did not move for a long stretch. "
-            "Look for a jump or a narrow funnel in the density, or start elsewhere with init=."
+            f"{f'Chain {numbers} is' if len(chains) == 1 else f'Chains {numbers} are'} stuck: {_listed(names)} did not "
+            "move for a long stretch. Look for a jump or a narrow funnel in the density, or start elsewhere with init=."
         )
 
 

@@ -45,6 +45,8 @@ class Fit:
     def __getitem__(self, name: str) -> xarray.DataArray:
         """The draws, as (chain, draw, ...), on the declared scale."""
         draws, labels = self._draws(name), self._labels(name)
+        if self._statements[name].value.node.whole_range and np.abs(draws).max(initial=0) < 2**62:
+            draws = draws.astype(np.int64)
         return export.labelled(labels, draws.reshape(draws.shape[:2] + labels.shape))
 
     def __iter__(self) -> Iterator[str]:

@@ -24,32 +24,30 @@ def moments(grid, log_density):
     return mean, np.sqrt(weights @ (grid - mean) ** 2)
 
 
-def gaussian(precision, mean=0.0):
+def gaussian(scales, stretches=()):
+    """Mean 3, with these scales, and stretched along some directions. Returns the model and each element's sd."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(scales), len(stretches)))
+    directions, stretches = np.linalg.qr(signs)[0], np.array(stretches)
     m = ppl.Model()
-    x = m.prior("x", ppl.Flat(), shape=len(precision)) - mean
-    m.potential("energy", -0.5 * (np.linalg.cholesky(precision).T @ x) ** 2)
-    return m
-
-
-def stretched(size, stretches):
-    directions = np.linalg.qr(np.random.default_rng(0).choice([-1.0, 1.0], (size, len(stretches))))[0]
-    return np.eye(size) + directions * (np.array(stretches) ** -2.0 - 1) @ directions.T
+    x = (m.prior("x", ppl.Flat(), shape=len(scales)) - 3) / scales
+    m.potential("energy", -0.5 * (x + directions @ ((1 / stretches - 1) * (x @ directions))) ** 2)
+    return m, scales * np.sqrt(1 + directions**2 @ (stretches**2 - 1))
 
 
 @pytest.mark.parametrize(
-    ("precision", "metric"),
+    ("scales", "stretches", "metric"),
     [
-        (np.diag(np.logspace(-12, 12, 40)), "diagonal"),
-        (stretched(6, [1e3, 30, 1e-2, 1e-3]), "dense"),
-        (stretched(120, [40, 20]), "low-rank"),
+        (np.logspace(-6, 6, 40), [], "diagonal"),
+        (np.ones(6), [1e3, 30, 1e-2, 1e-3], "dense"),
+        (np.logspace(-1, 1, 300), [40], "low-rank"),
     ],
 )
-def test_the_metric_suits_the_posterior(precision, metric):
-    fit = gaussian(precision, mean=3.0).fit(seed=1, method="nuts")
+def test_the_metric_suits_the_posterior(scales, stretches, metric):
+    m, sds = gaussian(scales, stretches)
+    fit = m.fit(seed=1, method="nuts")
     assert fit.kernels[0].metric == metric
     assert fit.to_datatree().sample_stats["n_steps"].mean() < 20
-    sds = np.sqrt(np.diag(np.linalg.inv(precision)))
-    for k in (0, len(sds) - 1):
+    for k in (0, -1):
         assert_moments(fit["x"][..., k], 3.0, sds[k])
 
 
@@ -136,4 +134,4 @@ def test_a_curved_posterior_keeps_nuts():
 
 @pytest.mark.parametrize("length", [0, 1, 7, 60, 500])
 def test_a_given_warm_up_is_run_exactly(length):
-    assert gaussian(np.eye(2)).fit(5, warmup=length, seed=1, method="nuts", check=False).warmup == length
+    assert gaussian(np.ones(2))[0].fit(5, warmup=length, seed=1, method="nuts", check=False).warmup == length

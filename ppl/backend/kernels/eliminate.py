@@ -76,7 +76,6 @@ def _draw(table: Pointer, a: Pointer, noise: Pointer, values: Pointer) -> None:
         values[j] = value
 
 
-@kernel
 def eliminate(source: Pointer, table: Pointer, target: Pointer) -> None:
     """`source` is the entries, then any noise. `target` gets a value, the factors, then a gradient or a draw."""
     mode, entries = table[0], table[2]

@@ -3,9 +3,9 @@
 import hashlib
 import sys
 import threading
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numba
@@ -28,7 +28,7 @@ class _Announcer(event.Listener):
         if not _Announcer.announced:
             _Announcer.announced = True
             print(
-                "ppl: compiling the sampler for this machine. This takes a few seconds, once.",
+                "ppl: compiling the sampler for this machine. This takes about ten seconds, once.",
                 file=sys.stderr,
             )
 
@@ -42,52 +42,33 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _compile(decorator: Any, signature: Any, function: Callable[..., None], **options: Any) -> Any:
+def _compile(decorator: Any, signature: Any, function: Any, **options: Any) -> Any:
+    # Numba notices changes only in an entry point's own file, but it also keys its cache on the name.
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ += f"_{_source_digest()[:16]}"
     with _LOCK, event.install_listener("numba:compile", _Announcer()):
         try:
-            return decorator(signature, error_model="numpy", cache=True, **options)(function)
+            return decorator(signature, error_model="numpy", cache=True, **options)(named)
         except (RuntimeError, OSError):  # no folder is writable, or the disk is full
-            return decorator(signature, error_model="numpy", **options)(function)
-
-
-# Numba notices changes only in an entry point's own file, but it keys its cache on the closure too. So each
-# entry point closes over a digest of all the kernels.
+            return decorator(signature, error_model="numpy", **options)(named)
 
 
 @cache
 def advance() -> Any:
     """`sweep.advance`, ready to call. Like `map_rows`, it checks no types and releases the GIL."""
-    digest = _source_digest()
-
-    def run(chains: Any, blocks: Any, program: Any, index: int, rng: Any, budget: int) -> None:
-        len(digest)
-        sweep.advance(chains, blocks, program, index, rng, budget)
-
     arrays = numba.from_dtype(CHAIN)[::1], numba.from_dtype(BLOCK)[:, ::1], types.intp[:, ::1]
     signature = (*arrays, types.intp, types.NumPyRandomGeneratorType("NumPyRandomGeneratorType"), types.intp)
-    return _compile(numba.njit, signature, run, nogil=True).get_overload(signature)
+    return _compile(numba.njit, signature, sweep.advance, nogil=True).get_overload(signature)
 
 
 @cache
 def map_rows() -> Any:
-    digest = _source_digest()
-
-    def run(addresses: tuple[int, ...]) -> None:
-        len(digest)
-        sweep.map_rows(*addresses)
-
     signature = (types.UniTuple(types.intp, 8),)
-    return _compile(numba.njit, signature, run, nogil=True).get_overload(signature)
+    return _compile(numba.njit, signature, sweep.map_rows, nogil=True).get_overload(signature)
 
 
 @cache
 def elimination() -> Any:
     """`eliminate` as a C function. Its `.address` is what generated code calls."""
-    digest = _source_digest()
-
-    def run(source: Any, table: Any, target: Any) -> None:
-        len(digest)
-        eliminate(source, table, target)
-
     doubles = types.CPointer(types.float64)
-    return _compile(numba.cfunc, types.void(doubles, types.CPointer(types.int32), doubles), run)
+    return _compile(numba.cfunc, types.void(doubles, types.CPointer(types.int32), doubles), eliminate)

@@ -70,7 +70,6 @@ def _copy_exactly(source: Pointer, target: Pointer, length: int) -> None:
         target[i] = source[i]
 
 
-@kernel
 def advance(chains: Any, blocks: Any, program: Any, index: int, rng: Any, budget: int) -> None:
     """Sweep a chain until its run is done or it has used `budget` operations. Where it pauses changes nothing.
 
@@ -102,10 +101,8 @@ def advance(chains: Any, blocks: Any, program: Any, index: int, rng: Any, budget
             _copy_exactly(shift(values, chain.recorded), shift(doubles(chain.trace), draw * chain.width), chain.width)
 
 
-@kernel
-def map_rows(
-    function: int, constants: int, work: int, source: int, width: int, target: int, out_width: int, rows: int
-) -> None:
+def map_rows(arguments: tuple[int, ...]) -> None:
+    function, constants, work, source, width, target, out_width, rows = arguments
     for i in range(rows):
         call(
             function,

@@ -51,6 +51,10 @@ def test_the_cache_is_reused_until_a_kernel_changes(kernels):
     assert run(kernels) == ([2, 4, 6], 1)
     assert run(kernels) == ([2, 4, 6], 0)
 
+    # Numba alone would not notice a change outside the entry point's file.
+    (kernels / "native.py").write_text((kernels / "native.py").read_text() + "\n")
+    assert run(kernels) == ([2, 4, 6], 1)
+
     source = (kernels / "sweep.py").read_text()
     assert source.count("range(rows)") == 1
     (kernels / "sweep.py").write_text(source.replace("range(rows)", "range(rows - 1)"))
@@ -66,19 +70,6 @@ def test_every_source_is_in_the_key(kernels, monkeypatch):
         path.write_bytes(path.read_bytes() + b"\n")
         digests.append(digest())
     assert len(set(digests)) == len(digests) > 10
-
-
-@pytest.mark.parametrize("name", ["advance", "map_rows", "elimination"])
-def test_every_entry_point_closes_over_the_key(name, monkeypatch):
-    class ReachedError(Exception):
-        pass
-
-    def intercept(_decorator, _signature, function, **_options):
-        raise ReachedError(*(cell.cell_contents for cell in function.__closure__))
-
-    monkeypatch.setattr(entry, "_compile", intercept)
-    with pytest.raises(ReachedError, match=entry._source_digest()):
-        getattr(entry, name).__wrapped__()
 
 
 def test_it_runs_when_no_cache_folder_is_writable(kernels):

@@ -144,7 +144,8 @@ def statistics(body: Node, element: Node, source: str, *, positive: bool, unit: 
     for node in order:
         if name not in node.inputs:
             value = number(node)
-            if value is not None and abs(value) <= 4 and (2 * value).is_integer():
+            # Zero stays a symbol, since SymPy has no real logarithm of it.
+            if value and abs(value) <= 4 and (2 * value).is_integer():
                 forms[node] = sympy.Rational(int(2 * value), 2)
             else:
                 forms[node] = sympy.Symbol(f"c{len(meanings)}")

@@ -66,6 +66,7 @@ CONJUGATE = {
     "mean until a change": ("Normal", NORMAL, 2, lambda x, o: ppl.Normal(ppl.where(o.k > T, x[0], x[1]), 1), Y),
     "log normal": ("Normal", NORMAL, (), lambda x, o: ppl.LogNormal(x, o.s), T + 1),
     "zero exposure": ("Gamma", GAMMA, 3, lambda x, o: ppl.Poisson(x[G] * T * o.s), COUNTS),
+    "no exposure": ("Gamma", GAMMA, (), lambda x, o: ppl.Poisson(0 * x), 0 * COUNTS),
     "log offset": ("Gamma", GAMMA, (), lambda x, o: ppl.Poisson(ppl.exp(ppl.log(x) + o.u * T)), COUNTS),
     "derived": ("Gamma", GAMMA, 6, lambda x, o: ppl.Poisson(o.m.derive("mean", x * T / 10)), COUNTS),
     "exponential prior": ("Gamma", ppl.Exponential(scale=2), (), lambda x, o: ppl.Exponential(rate=x * o.s), T),

@@ -60,7 +60,8 @@ def test_every_value_has_its_share_of_the_joint(name):
     planner = _Planner(statements(m), read_method("auto", statements(m, "prior")))
     for term in planner.terms:
         planner.density.add(term.addends(), term.statement.name)
-    assert (draw := planner._exact("z")), planner.spoilt
+    draw = planner._exact("z")
+    assert draw, planner.spoilt
     planner._integrate_out(draw, "")
 
     z, point = planner.unknowns["z"], {"u": np.random.default_rng(1).gamma(3, 0.5, 6)}

@@ -1,12 +1,12 @@
 """The joint conditional of a Gaussian block, and the density with the block integrated out.
 
 With u = centre + v the log density is -(v'Qv + 2 b'v + c) / 2. The centre is a solution at typical values of
-the other unknowns, which keeps b and c of the size of residuals rather than of the data.
+the other unknowns, with weights that suit the data, which keeps b and c of the size of residuals.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,9 +15,11 @@ from scipy import sparse
 from ppl.analysis import sparsity
 from ppl.analysis.compress import compress, split
 from ppl.analysis.conditionals import Addend, Conditional, Declined
-from ppl.analysis.least_squares import Point, as_sparse, dense_solution, problem_at, sparse_solution
+from ppl.analysis.conditioning import Shear, fitted_weights, sheared
+from ppl.analysis.least_squares import COLLINEAR, Point, Problem, as_sparse, stacked
 from ppl.analysis.lower import Layout
-from ppl.analysis.quadratic import Form, monomial, product, read_form
+from ppl.analysis.propriety import check_proper
+from ppl.analysis.quadratic import Form, expanded, monomial, product, read_form
 from ppl.analysis.sparsity import Pattern
 from ppl.analysis.unroll import element
 from ppl.ir import graph
@@ -28,6 +30,7 @@ from ppl.ir.rewrite import ONE, add_all, apply, broadcast, move, substitute
 KERNEL = "ppl_eliminate"
 _LARGEST_DENSE = 1500
 _FEW_COLUMNS = 8
+_LEAST_CURVATURE = 1e-11
 
 
 class TooCostly(Declined):
@@ -38,50 +41,71 @@ def gaussian(unknowns: Mapping[str, Node], addends: Sequence[Addend], typical: P
     """`typical` holds a value for every other unknown. An elimination may cost `effort` gradients."""
     layout = Layout.of(unknowns)
     draw = Conditional(tuple(unknowns), "Normal")
+    addends = expanded(addends, unknowns.keys())
     forms = []
     for node, weight in split(compress([addend.weighted for addend in addends])).items():
         if node.inputs & unknowns.keys():
             forms.append(read_form(node, weight, layout.starts))
         else:
             draw.marginal.append(apply("multiply", weight, node))
-    squares = [form for form in forms if form.squared]
-    by_row = sum(len(f.data) * sum(c.indices.shape[1] for c in f.columns) ** 2 / 2 for f in squares if not _fixed(f))
-    budget = effort * (2000 + sum(c.indices.size for form in squares for c in form.columns))
-    if by_row > budget:
-        raise TooCostly("every row's weights change with the other unknowns, which makes it costly to factor")
+    size, squares = layout.size, [form for form in forms if form.squared]
+    can_rotate = size <= _LARGEST_DENSE and sum(len(form.data) for form in squares) * size <= 2e7
+    can_rotate = can_rotate and len({form.scale for form in squares}) <= 2 and all(map(_plain, squares))
+    pattern = _pattern(squares, size, effort, can_rotate)
 
-    size, rows = layout.size, sum(len(form.data) for form in squares)
-    ones = sparse.vstack([as_sparse(size, f.columns, None) for f in squares] or [sparse.csr_array((1, size))], "csr")
-    can_rotate = size <= _LARGEST_DENSE and rows * size <= 2e7 and len({form.scale for form in squares}) <= 2
-    can_rotate = can_rotate and all(_fixed(form) and all(c.factor == ONE for c in form.columns) for form in squares)
-    allowed = min(budget - by_row, size * size / 8 if size > 16 else 0) if can_rotate else budget - by_row
-    pattern = sparsity.plan_elimination(ones.T @ ones, allowed) if allowed else None
-    if pattern is None and not can_rotate:
-        raise TooCostly("its factors cross, which makes it costly to factor")
-
+    shears: list[Shear] = []
     with np.errstate(all="ignore"):
-        design, residuals = problem_at(squares, size, typical)
-        if not (np.isfinite(design.data).all() and np.isfinite(residuals).all()):
-            raise Declined("its terms are not finite at typical values of the other unknowns")
+        check_proper(squares, layout, typical)
+        reading = [addend.weighted for addend in addends if addend.node.inputs & unknowns.keys()]
+        boost = fitted_weights(squares, reading, layout, typical)
         if pattern is None:
-            whitener, centre = dense_solution(design, residuals, layout)
+            whitener, centre = Problem.at(squares, size, typical, boost).whitened()
         else:
-            centre = sparse_solution(design, residuals, layout)
+            forms, shears, problem = sheared(forms, size, typical, boost)
+            if problem.curvature < _LEAST_CURVATURE:
+                raise Declined(COLLINEAR)
+            centre = problem.solution
     forms = [_centred(form, centre) for form in forms]
     for form in forms:
         rest = apply("multiply", -0.5, apply("square", form.offset)) if form.squared else form.offset
         draw.marginal.append(apply("multiply", form.scale, _total(product([constant(form.data), form.varying, rest]))))
     draw.marginal.append(constant(0.5 * size * math.log(2 * math.pi)))
 
-    noise = draw.noise("normal", (size,))
+    noise, first = draw.noise("normal", (size,)), forms[0]
     if pattern is None:
-        step = _by_rotation(forms, whitener, typical, noise, draw.marginal)
+        step, integral = _by_rotation(forms, whitener, lambda f: boost(f) * float(evaluate(f.scale, typical)), noise)
     else:
-        step = _by_elimination(forms, pattern, noise, draw.marginal)
+        pattern = _pattern([form for form in forms if form.squared], size, math.inf, False) if shears else pattern
+        assert pattern is not None
+        step, integral = _by_elimination(forms, pattern, noise)
+    if all(form.squared and _plain(form) and form.offset.known and form.scale == first.scale for form in forms):
+        # The centre is then the solution at every scale. In this form the scale may itself be conjugate.
+        log_determinant = -2 * np.linalg.slogdet(whitener)[1] if pattern is None else problem.log_determinant
+        log_determinant -= size * math.log(boost(first) * evaluate(first.scale, typical))
+        integral = [apply("multiply", -0.5 * size, apply("log", first.scale)), constant(-0.5 * log_determinant)]
+    draw.marginal += integral
+
+    values = apply("add", constant(centre), step)
+    for shear in reversed(shears):
+        values = shear.undone(values)
     for name, node in unknowns.items():
-        at = np.arange(size)[layout.part(name)].reshape(node.shape)
-        draw.values[name] = apply("add", constant(centre[at]), graph.take(step, at))
+        draw.values[name] = graph.take(values, np.arange(size)[layout.part(name)].reshape(node.shape))
     return draw
+
+
+def _pattern(squares: Sequence[Form], size: int, effort: float, can_rotate: bool) -> Pattern | None:
+    """The plan of an elimination, or None if a rotation is cheaper."""
+    by_row = sum(len(f.data) * sum(c.indices.shape[1] for c in f.columns) ** 2 / 2 for f in squares if not _fixed(f))
+    allowed = effort * (2000 + sum(c.indices.size for form in squares for c in form.columns)) - by_row
+    if allowed < 0:
+        raise TooCostly("every row's weights change with the other unknowns, which makes it costly to factor")
+    if can_rotate:
+        allowed = min(allowed, size * size / 8 if size > 16 else 0)
+    ones = stacked([as_sparse(size, form.columns, None) for form in squares], size)
+    pattern = sparsity.plan_elimination(sparse.csr_array(ones.T @ ones), allowed) if allowed else None
+    if pattern is None and not can_rotate:
+        raise TooCostly("its factors cross, which makes it costly to factor")
+    return pattern
 
 
 def translation(
@@ -111,7 +135,9 @@ def with_gradient(addends: Sequence[Node]) -> list[Node]:
         table[0] = sparsity.GRADIENT
         both = graph.extern(KERNEL, call.args[0], table, 1 + 2 * entries)
         handed = apply("multiply", graph.take(both, 1 + entries + np.arange(entries)), apply("tangent", call.args[0]))
-        replacements[graph.take(call, np.array(0))] = apply("add", graph.take(both, np.array(0)), _total(handed))
+        value = apply("add", graph.take(both, np.array(0)), _total(handed))
+        # Only the first element is ever read, but in whatever shape later passes gave it.
+        replacements[call] = broadcast(value, call.shape)
     return substitute(addends, replacements) if replacements else list(addends)
 
 
@@ -122,6 +148,11 @@ def _total(node: Node) -> Node:
 def _fixed(form: Form) -> bool:
     """Whether the form's share of Q is a few fixed matrices times scalars."""
     return not form.varying.shape and not any(columns.factor.shape for columns in form.columns)
+
+
+def _plain(form: Form) -> bool:
+    """Whether the form's share of Q is one fixed matrix times its scale."""
+    return _fixed(form) and all(columns.factor == ONE for columns in form.columns)
 
 
 def _centred(form: Form, centre: Array) -> Form:
@@ -174,8 +205,13 @@ class _Sums:
         return broadcast(add_all([*known, *self.others]), (self.size,))
 
 
-def _by_rotation(forms: Sequence[Form], whitener: Array, typical: Point, noise: Node, marginal: list[Node]) -> Node:
-    """With at most two scales, one fixed basis makes Q diagonal at every value of them. Returns the draw of v."""
+def _by_rotation(
+    forms: Sequence[Form], whitener: Array, typical_scale: Callable[[Form], float], noise: Node
+) -> tuple[Node, list[Node]]:
+    """With at most two scales, one fixed basis makes Q diagonal at every value of them.
+
+    Returns the draw of v, and addends of (b'Q^-1 b - log|Q|) / 2.
+    """
     size = len(whitener)
     shares: dict[Node, list[Array]] = defaultdict(list)
     slopes = _Sums(size)
@@ -186,7 +222,8 @@ def _by_rotation(forms: Sequence[Form], whitener: Array, typical: Point, noise: 
             shares[form.scale].append(as_sparse(size, form.columns, values) @ whitener)
     roots = {scale: np.vstack(parts) for scale, parts in shares.items()}
     # The two shares add up to the identity, so the smaller one's axes serve both, and it knows them best.
-    smaller = roots[min(roots, key=lambda scale: float(evaluate(scale, typical)) * np.square(roots[scale]).sum())]
+    typical = {form.scale: typical_scale(form) for form in forms if form.squared}
+    smaller = roots[min(roots, key=lambda scale: typical[scale] * np.square(roots[scale]).sum())]
     turn = np.linalg.svd(smaller, full_matrices=len(smaller) < size)[2].T
     basis = whitener @ turn
 
@@ -197,21 +234,13 @@ def _by_rotation(forms: Sequence[Form], whitener: Array, typical: Point, noise: 
     precision = add_all(apply("multiply", scale, diagonal) for scale, diagonal in diagonals.items())
     known = [apply("multiply", scale, constant(basis.T @ values)) for scale, values in slopes.known.items()]
     slope = add_all([*known, *([times(basis.T, add_all(slopes.others))] if slopes.others else [])])
-    marginal.append(constant(np.linalg.slogdet(basis)[1]))
-    if len(roots) == 1 and not slopes.others and slopes.known.keys() == roots.keys():
-        # The centre is then the solution at every scale. In this form the scale may itself be conjugate.
-        ((scale, diagonal),) = diagonals.items()
-        marginal += [apply("multiply", -0.5 * size, apply("log", scale)), constant(-0.5 * np.log(evaluate(diagonal)))]
-    else:
-        gain = apply("subtract", apply("divide", apply("square", slope), precision), apply("log", precision))
-        marginal.append(apply("multiply", 0.5, gain))
-    return times(
-        basis, apply("divide", apply("subtract", apply("multiply", noise, apply("sqrt", precision)), slope), precision)
-    )
+    gain = apply("subtract", apply("divide", apply("square", slope), precision), apply("log", precision))
+    turned = apply("divide", apply("subtract", apply("multiply", noise, apply("sqrt", precision)), slope), precision)
+    return times(basis, turned), [apply("multiply", 0.5, gain), constant(np.linalg.slogdet(basis)[1])]
 
 
-def _by_elimination(forms: Sequence[Form], pattern: Pattern, noise: Node, marginal: list[Node]) -> Node:
-    """Assemble Q and b for the sparse kernel. Returns the draw of v."""
+def _by_elimination(forms: Sequence[Form], pattern: Pattern, noise: Node) -> tuple[Node, list[Node]]:
+    """Assemble Q and b for the sparse kernel. Returns what `_by_rotation` does."""
     size, sums = pattern.size, _Sums(pattern.entries)
     right_side = pattern.position(np.arange(size), np.array(size))
     for form in forms:
@@ -230,9 +259,7 @@ def _by_elimination(forms: Sequence[Form], pattern: Pattern, noise: Node, margin
             values = product([constant(data[row, k, m]), *parts])
             sums.add(scalars, values, pattern.position(a.indices[row, k], b.indices[row, m]))
     matrix = sums.node()
-    marginal.append(
-        graph.take(graph.extern(KERNEL, matrix, pattern.table(sparsity.VALUE), 1 + matrix.size), np.array(0))
-    )
+    value = graph.extern(KERNEL, matrix, pattern.table(sparsity.VALUE), 1 + matrix.size)
     source = graph.concatenate([matrix, noise], 0)
     drawn = graph.extern(KERNEL, source, pattern.table(sparsity.DRAW), 2 + matrix.size + size)
-    return graph.take(drawn, 1 + matrix.size + pattern.rank[:size])
+    return graph.take(drawn, 1 + matrix.size + pattern.rank[:size]), [graph.take(value, np.array(0))]

@@ -1,20 +1,21 @@
-"""A Gaussian block at one value of the other unknowns, as least squares: its solution, and whether it has one."""
+"""A Gaussian block at one value of the other unknowns, as least squares."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from ppl.analysis.conditionals import Declined
-from ppl.analysis.lower import Layout
 from ppl.analysis.quadratic import Columns, Form
-from ppl.errors import ModelError
+from ppl.analysis.sparsity import elimination_order
 from ppl.ir.graph import Array
 from ppl.ir.interpret import evaluate
 
-# Elimination loses about the condition number times 1e-16 of the log density.
-_LARGEST_CONDITION = 1e11
+COLLINEAR = "its columns are too nearly collinear to factor accurately"
+_RIDGE = 1e-14
 
 Point = Mapping[Hashable, Array]
 
@@ -27,63 +28,76 @@ def as_sparse(size: int, columns: Sequence[Columns], values: Sequence[Array] | N
     return sparse.csr_array((entries[kept], (rows[kept], indices[kept])), (len(entries), size))
 
 
-def problem_at(squares: Sequence[Form], size: int, point: Point) -> tuple[sparse.csr_array, Array]:
-    """Z and r of the least-squares problem |Z u + r| at one point."""
-    designs, residuals = [sparse.csr_array((1, size))], [np.zeros(1)]
-    for form in squares:
-        root = np.sqrt(evaluate(form.scale, point) * evaluate(form.varying, point) * form.data)
-        values = [root[:, None] * c.coefficients * evaluate(c.factor, point) for c in form.columns]
-        designs.append(as_sparse(size, form.columns, values))
-        residuals.append(root * evaluate(form.offset, point))
-    return sparse.csr_array(sparse.vstack(designs)), np.concatenate(residuals)
+def stacked(blocks: Sequence[sparse.csr_array], size: int) -> sparse.csr_array:
+    return sparse.csr_array(sparse.vstack([sparse.csr_array((1, size)), *blocks]))
 
 
-def _improper(direction: Array, layout: Layout) -> ModelError:
-    loose = np.abs(direction) > 1e-4 * np.abs(direction).max()
-    names = [repr(name) for name in layout.starts if loose[layout.part(name)].any()]
-    what = names[0] if len(names) == 1 else f"a combination of {', '.join(names)}"
-    return ModelError(
-        f"The posterior is improper: neither the priors nor the data hold {what} in place. "
-        "Use proper priors, or drop a redundant term."
-    )
+@dataclass(frozen=True)
+class Problem:
+    """Minimise |Z u + r|, where Z is `scaled` with its columns divided by `scales`."""
 
+    scaled: sparse.csr_array
+    scales: Array
+    residuals: Array
 
-def _column_scales(design: sparse.csr_array, layout: Layout) -> Array:
-    norms = np.sqrt(np.bincount(design.indices, design.data**2, layout.size))
-    if not norms.all():
-        raise _improper(norms == 0, layout)
-    return np.asarray(1 / norms)
+    @staticmethod
+    def at(squares: Sequence[Form], size: int, point: Point, boost: Callable[[Form], float]) -> "Problem":
+        """Columns are scaled by the size of their terms before any cancel, since rounding errors go by that."""
+        designs, residuals, norms = [], [np.zeros(1)], np.zeros(size)
+        for form in squares:
+            root = np.sqrt(boost(form) * evaluate(form.scale, point) * evaluate(form.varying, point) * form.data)
+            values = [root[:, None] * c.coefficients * evaluate(c.factor, point) for c in form.columns]
+            designs.append(as_sparse(size, form.columns, values))
+            residuals.append(root * evaluate(form.offset, point))
+            for c, value in zip(form.columns, values, strict=True):
+                norms += np.bincount(c.indices.ravel(), value.ravel() ** 2, size)
+        if not (np.isfinite(norms).all() and norms.all() and all(np.isfinite(r).all() for r in residuals)):
+            raise Declined("its terms vanish or are not finite at typical values of the other unknowns")
+        scales = norms**-0.5
+        return Problem(stacked(designs, size) @ sparse.diags_array(scales), scales, np.concatenate(residuals))
 
+    @cached_property
+    def _factored(self) -> tuple[SuperLU, Array]:
+        matrix = sparse.csr_array(self.scaled.T @ self.scaled + _RIDGE * sparse.eye_array(len(self.scales)))
+        order = elimination_order(matrix)
+        return splu(matrix[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0), order
 
-def dense_solution(design: sparse.csr_array, residuals: Array, layout: Layout) -> tuple[Array, Array]:
-    """T with T'QT = I, and the least-squares solution."""
-    scales = _column_scales(design, layout)
-    scaled = design.toarray() * scales
-    left, singular, right = np.linalg.svd(scaled, full_matrices=len(scaled) < layout.size)
-    if len(singular) < layout.size or singular[-1] < 1e-14 * singular[0]:
-        raise _improper(right[-1], layout)
-    whitener = scales[:, None] * right.T / singular
-    return whitener, -whitener @ (left.T @ residuals)
-
-
-def sparse_solution(design: sparse.csr_array, residuals: Array, layout: Layout) -> Array:
-    scales = _column_scales(design, layout)
-    scaled = design @ sparse.diags_array(scales)
-    matrix = sparse.csr_array(scaled.T @ scaled + 1e-14 * sparse.eye_array(layout.size))
-    order = np.argsort(np.diff(matrix.indptr), kind="stable")
-    factor = splu(matrix[order][:, order].tocsc(), permc_spec="NATURAL", diag_pivot_thresh=0)
-
-    def solve(vector: Array) -> Array:
+    def _solve(self, vector: Array) -> Array:
+        factor, order = self._factored
         return np.asarray(factor.solve(vector[order])[np.argsort(order)])
 
-    weakest = np.cos(np.arange(layout.size) * 1.7)
-    for _ in range(4):
-        weakest = solve(weakest)
-        weakest /= np.linalg.norm(weakest)
-    curvature = np.linalg.norm(scaled @ weakest) ** 2
-    if curvature < 1e-27:
-        raise _improper(weakest, layout)
-    if curvature < 1 / _LARGEST_CONDITION:
-        raise Declined("its columns are too nearly collinear to factor accurately")
-    centre = -solve(scaled.T @ residuals)
-    return np.asarray(scales * (centre - solve(scaled.T @ (residuals + scaled @ centre))))
+    @cached_property
+    def solution(self) -> Array:
+        """By the normal equations, with refinement."""
+        found = np.zeros(len(self.scales))
+        for _ in range(3):
+            found -= self._solve(self.scaled.T @ (self.residuals + self.scaled @ found))
+        return np.asarray(self.scales * found)
+
+    @property
+    def log_determinant(self) -> float:
+        """Of Z'Z."""
+        return float(np.log(np.abs(self._factored[0].U.diagonal())).sum() - 2 * np.log(self.scales).sum())
+
+    @cached_property
+    def weakest(self) -> Array:
+        """The unit vector, in scaled coordinates, that changes the residuals least."""
+        direction = np.cos(np.arange(len(self.scales)) * 1.7)
+        for _ in range(4):
+            direction = self._solve(direction)
+            direction /= np.linalg.norm(direction)
+        return direction
+
+    @property
+    def curvature(self) -> float:
+        """Along `weakest`. Elimination loses about 1e-16 of the log density divided by this."""
+        return float(np.linalg.norm(self.scaled @ self.weakest) ** 2)
+
+    def whitened(self) -> tuple[Array, Array]:
+        """T with T'Z'ZT = I, and the solution. This is dense, and squares no condition number."""
+        left, singular, right = np.linalg.svd(self.scaled.toarray(), full_matrices=False)
+        if len(singular) < len(self.scales) or singular[-1] < 1e-14 * singular[0]:
+            raise Declined(COLLINEAR)
+        whitener = self.scales[:, None] * right.T / singular
+        centre = -whitener @ (left.T @ self.residuals)
+        return whitener, centre - whitener @ (left.T @ (self.residuals + self.scaled @ (centre / self.scales)))

@@ -1,5 +1,6 @@
 """Find the unknowns in which the log density is quadratic, and write it as weighted squares of linear forms."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -8,14 +9,16 @@ from functools import reduce
 import numpy as np
 
 from ppl.analysis.affine import affine, taken
+from ppl.analysis.compress import split
 from ppl.analysis.conditionals import Addend, Declined
 from ppl.ir import graph
 from ppl.ir.graph import Array, Node, constant, positions, walk
 from ppl.ir.interpret import evaluate, number
-from ppl.ir.rewrite import ONE, add_all, apply, broadcast, move
+from ppl.ir.rewrite import ONE, add_all, apply, broadcast, move, substitute
 
 _LINEAR = frozenset({"input", "add", "subtract", "negative", "take", "sum", "concatenate", "multiply"})
 _MOST_FACTORS, _MOST_COLUMNS = 32, 4096
+_REACH = 8
 
 
 def factors(root: Node) -> list[Node]:
@@ -38,6 +41,53 @@ def product(nodes: Iterable[Node]) -> Node:
     return reduce(lambda a, b: apply("multiply", a, b), sorted(nodes, key=lambda n: (n.size, n.key)), ONE)
 
 
+def expanded(addends: Sequence[Addend], block: Set[Hashable]) -> list[Addend]:
+    """The same sum, with weights multiplied into sums of squares, as in `-sum(r**2) / (2 * variance)`."""
+    return [
+        Addend(node, addend.weight * weight, addend.source)
+        for addend in addends
+        for node, weight in split(_multiplied_out(addend.node, block, _REACH)).items()
+    ]
+
+
+def _multiplied_out(node: Node, block: Set[Hashable], reach: int) -> list[Node]:
+    outside, inside = _sorted(factors(node), block)
+    if not reach or len(inside) != 1 or inside[0].op not in ("add", "subtract", "sum", "where"):
+        return [node]
+    core, weight = inside[0], product(outside)
+    if not any(below.op == "square" and below.inputs & block for below in walk([core], lambda n: n.known)):
+        return [node]
+    if core.op == "sum":
+        if weight.shape and core.shape != node.shape:
+            return [node]
+        if weight.shape:
+            weight = move(broadcast(weight, node.shape), lambda a: np.expand_dims(a, core.detail))
+        parts = [product([weight, core.args[0]])]
+    else:
+        if core.op != "where":
+            terms = [core.args[0], core.args[1] if core.op == "add" else apply("negative", core.args[1])]
+        elif number(core.args[2]) == -math.inf and not (test := _given_finite(core.args[0])).inputs & block:
+            # The guard that `dist.log_density` puts around a formula.
+            terms = [core.args[1], apply("where", test, 0.0, core.args[2])]
+        else:
+            return [node]
+        parts = [product([weight, term]) for term in terms]
+        parts = [apply("multiply", part, node.size / part.size) for part in parts]
+    return [piece for part in parts for piece in _multiplied_out(part, block, reach - 1)]
+
+
+def _given_finite(test: Node) -> Node:
+    """`test`, given that sums and products of unknowns are finite."""
+
+    def settled(node: Node) -> Node:
+        if node.op != "less" or node.args[0].op != "abs" or number(node.args[1]) != math.inf:
+            return node
+        below = walk(node.args[0].args, lambda n: n.known)
+        return broadcast(ONE, node.shape) if all(n.known or n.op in _LINEAR for n in below) else node
+
+    return substitute([test], {}, settled)[0]
+
+
 def gaussian_unknowns(addends: Sequence[Addend], sizes: Mapping[str, int]) -> tuple[list[str], dict[str, str]]:
     """Those of the candidates in `sizes` that are jointly Gaussian given the rest, and why the others are not.
 
@@ -49,7 +99,7 @@ def gaussian_unknowns(addends: Sequence[Addend], sizes: Mapping[str, int]) -> tu
     def spoil(node: Node, reason: str) -> None:
         spoilt.update(dict.fromkeys(sizes.keys() & node.inputs - spoilt.keys(), reason))
 
-    for addend in addends:
+    for addend in expanded(addends, sizes.keys()):
         parts = [part for part in factors(addend.node) if part.inputs & sizes.keys()]
         square = max((part for part in parts if part.op == "square"), key=lambda part: part.size, default=None)
         if square is not None:
@@ -102,9 +152,8 @@ class Form:
     columns: list[Columns] = field(default_factory=list)
 
 
-def read_form(node: Node, weight: float, starts: Mapping[Hashable, int]) -> Form:
-    """The form in `weight * sum(node)`. `starts` places each unknown of the block in u."""
-    block, rows = starts.keys(), node.size
+def parse(node: Node, block: Set[Hashable]) -> tuple[list[Node], Node, bool]:
+    """`node` as factors outside the block, a linear form, and whether that is squared."""
     outside, inside = _sorted(factors(node), block)
     squared = len(inside) == 1 and inside[0].op == "square"
     if squared:
@@ -112,20 +161,27 @@ def read_form(node: Node, weight: float, starts: Mapping[Hashable, int]) -> Form
         outside += 2 * within
     if len(inside) != 1:
         raise Declined("its terms are not squares of linear forms")
+    return outside, inside[0], squared
 
-    def flat(parts: Iterable[Node]) -> Node:
-        whole = product(parts)
+
+def read_form(node: Node, weight: float, starts: Mapping[Hashable, int]) -> Form:
+    """The form in `weight * sum(node)`. `starts` places each unknown of the block in u."""
+    rows = node.size
+    outside, linear, squared = parse(node, starts.keys())
+
+    def flat(whole: Node) -> Node:
         return move(broadcast(whole, node.shape), np.ravel) if whole.shape else whole
 
-    number_part, scale = monomial(part for part in outside if not part.shape)
-    data = evaluate(flat(part for part in outside if part.shape and part.known)) * number_part * weight
-    varying = flat(part for part in outside if part.shape and not part.known)
+    known, powers = _powers(outside)
+    data = evaluate(flat(constant(known * weight)))
+    scale = product(part for part in powers if not part.shape)
+    varying = flat(product(part for part in powers if part.shape))
     form = Form(squared, scale, np.broadcast_to(data * (-2 if squared else 1), rows), varying)
     if squared and (form.data < 0).any():
         raise Declined("a square in it has a positive coefficient")
-    at = np.broadcast_to(positions(inside[0].shape), node.shape).reshape(rows, 1)
+    at = np.broadcast_to(positions(linear.shape), node.shape).reshape(rows, 1)
     offsets: list[Node] = []
-    _read(inside[0], Columns(np.ones((rows, 1)), at, ONE), starts, form.columns, offsets)
+    _read(linear, Columns(np.ones((rows, 1)), at, ONE), starts, form.columns, offsets)
     form.offset = broadcast(add_all(sorted(offsets, key=lambda part: not part.known)), (rows,))
     grouped = defaultdict(list)
     for columns in form.columns:
@@ -143,27 +199,36 @@ def _sorted(nodes: list[Node], block: Set[Hashable]) -> tuple[list[Node], list[N
 
 def monomial(scalars: Iterable[Node]) -> tuple[float, Node]:
     """A product of scalars as a number times powers of other nodes, so that its spellings compare equal."""
-    constant_part, powers = 1.0, defaultdict[Node, float](float)
-    stack = [(node, 1.0) for node in scalars]
+    known, powers = _powers(scalars)
+    return float(known), product(powers)
+
+
+def _powers(nodes: Iterable[Node]) -> tuple[Array, list[Node]]:
+    """A product as a known array and powers of the nodes that it cannot be split beyond."""
+    known, powers = np.ones(()), defaultdict[Node, float](float)
+    stack = [(node, 1.0) for node in nodes]
     for _ in range(8 * _MOST_FACTORS):
         if not stack:
             break
         node, power = stack.pop()
-        if (value := number(node)) is not None and (value > 0 or power == 1):
-            constant_part *= value**power
-        elif (node.op in ("multiply", "divide") and power.is_integer()) or _positive_product(node):
+        if node.known and (power.is_integer() or _positive(node)):
+            with np.errstate(all="ignore"):
+                known = known * evaluate(node) ** power
+        elif node.op in ("multiply", "divide") and (power.is_integer() or any(map(_positive, node.args))):
             stack += [(node.args[0], power), (node.args[1], power if node.op == "multiply" else -power)]
         elif node.op == "sqrt" or (node.op == "square" and power.is_integer()):
             stack.append((node.args[0], power * (0.5 if node.op == "sqrt" else 2)))
+        elif node.op == "take" and not node.args[0].shape:
+            stack.append((node.args[0], power))
         else:
             powers[node] += power
     for node, power in stack:
         powers[node] += power
-    return constant_part, product(apply("power", node, power) for node, power in powers.items() if power)
+    return np.asarray(known), [apply("power", node, power) for node, power in powers.items() if power]
 
 
-def _positive_product(node: Node) -> bool:
-    return node.op in ("multiply", "divide") and any((number(arg) or 0) > 0 for arg in node.args)
+def _positive(node: Node) -> bool:
+    return node.known and bool((evaluate(node) > 0).all())
 
 
 def _read(node: Node, at: Columns, starts: Mapping[Hashable, int], columns: list[Columns], offsets: list[Node]) -> None:
@@ -175,7 +240,7 @@ def _read(node: Node, at: Columns, starts: Mapping[Hashable, int], columns: list
 
     def add_offset(values: Node, coefficients: Array, factor: Node) -> None:
         if coefficients.any():
-            offsets.append(graph.reduce("sum", product([constant(coefficients), values, factor]), [1]))
+            offsets.append(graph.reduce("sum", apply("times", constant(coefficients), product([values, factor])), [1]))
 
     add_offset(ONE, at.coefficients * form.known, at.factor)
     for part in form.parts:
@@ -183,10 +248,14 @@ def _read(node: Node, at: Columns, starts: Mapping[Hashable, int], columns: list
         coefficients = np.broadcast_to(at.coefficients[..., None] * part.coefficients, shape).reshape(rows, -1)
         indices = np.broadcast_to(part.offsets, shape).reshape(rows, -1)
         factor = move(at.factor, lambda a, k=part.width: a.repeat(k, axis=1)) if at.factor.shape else at.factor  # type: ignore[misc]
+        if not indices.size:
+            continue
         if not atom.inputs & block:
             add_offset(_at(atom, indices), coefficients, factor)
         elif atom.op == "input":
             columns.append(Columns(coefficients, indices + starts[atom.detail], factor))
+        elif atom != node and atom.op in ("add", "subtract", "negative", "take", "sum"):
+            _read(atom, Columns(coefficients, indices, factor), starts, columns, offsets)
         else:
             for arg, within, mask, scale in _branches(atom, indices, block):
                 _read(arg, Columns(coefficients * mask, within, product([factor, scale])), starts, columns, offsets)

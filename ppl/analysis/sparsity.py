@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from ppl.ir.graph import Array
 
 VALUE, GRADIENT, DRAW = range(3)
+_WIDEST_BAND = 32
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,36 @@ class Pattern:
         return np.concatenate([[mode, self.size, self.entries, self.tables.size], self.tables]).astype(np.int32)
 
 
-def plan_elimination(structure: sparse.csr_array, most_updates: float) -> Pattern | None:
-    """None if it takes more than `most_updates` multiplications.
+def elimination_order(structure: sparse.csr_array) -> Array:
+    """Unknowns with the fewest neighbours go first.
 
-    Unknowns with the fewest neighbours go first. That takes group levels before what they share, and inner
-    factors before outer ones, so that one factor, or nested ones, fill nothing in.
+    That takes group levels before what they share, and inner factors before outer ones, so that one factor, or
+    nested ones, fill nothing in. Walks that run side by side would fill in, so a narrow band is taken along its length.
     """
+    degrees = np.diff(structure.indptr)
+    order = np.argsort(degrees, kind="stable")
+    few = int(np.count_nonzero(degrees <= _WIDEST_BAND))
+    if few > _WIDEST_BAND:
+        inner = structure[order[:few]][:, order[:few]]
+        along = reverse_cuthill_mckee(inner, symmetric_mode=True)
+        rows, columns = inner[along][:, along].nonzero()
+        if np.abs(rows - columns).max(initial=0) <= _WIDEST_BAND and _fills(inner):
+            order[:few] = order[along]
+    return order
+
+
+def _fills(structure: sparse.csr_array) -> bool:
+    """Whether some unknown has a later neighbour that its first later neighbour lacks."""
+    upper = sparse.csr_array(sparse.triu(structure, k=1))
+    upper.sort_indices()
+    parents = upper.indices[np.repeat(upper.indptr[:-1], np.diff(upper.indptr))]
+    return bool(parents.size and not structure[parents, upper.indices].all())
+
+
+def plan_elimination(structure: sparse.csr_array, most_updates: float) -> Pattern | None:
+    """None if it takes more than `most_updates` multiplications."""
     size = structure.shape[0]
-    order = np.argsort(np.diff(structure.indptr), kind="stable")
+    order = elimination_order(structure)
     upper = sparse.csr_array(sparse.triu(structure[order][:, order], k=1))
     if (np.diff(upper.indptr) ** 2.0).sum() / 2 > most_updates:
         return None

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ppl.analysis import density
 from ppl.analysis.compress import compress
-from ppl.analysis.gaussian import KERNEL, with_gradient
+from ppl.analysis.elimination import KERNEL, with_gradient
 from ppl.analysis.gradient import differentiate
 from ppl.analysis.lower import NOTHING, Layout, lower
 from ppl.analysis.merge import merge_rows

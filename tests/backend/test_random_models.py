@@ -111,10 +111,10 @@ def test_crossed_factors_drawn_in_turn_agree_with_the_collapsed_answer(sizes, mo
 
 
 def test_a_planted_loss_of_the_determinant_is_caught(monkeypatch):
-    def without_integral(*arguments, exact=gaussian._by_elimination):
+    def without_integral(*arguments, exact=gaussian.by_elimination):
         return exact(*arguments)[0], []
 
     reference = fitted(crossed((20,)), "nuts")
     assert largest_z(fitted(crossed((20,))), reference) < 4.5
-    monkeypatch.setattr(gaussian, "_by_elimination", without_integral)
+    monkeypatch.setattr(gaussian, "by_elimination", without_integral)
     assert largest_z(fitted(crossed((20,))), reference) > 4.5

@@ -88,12 +88,8 @@ class Target:
             self._block(step) if isinstance(step, Block) else self._draw(step)
         self._flush()
         self.sweep_end = len(self._instructions)
-        self.moved_when_kept = False
         for step in scheme.recovery:
             self._draw(step)
-            if step.names[0] in self.swept.starts:
-                self._flush()
-                self.moved_when_kept = True
         recorded = self._run(self._after_batch([self.transforms[name].value for name in priors]))
         self.state = Layout.of(self._slots)
         self.recorded, self.width = self.state.starts[recorded[0]], sum(node.size for node in scheme.unknowns.values())
@@ -160,12 +156,8 @@ class Target:
                 self._instructions.append(
                     _Instruction(operation, noise.node.detail, *(next(names) for _ in noise.parameters))
                 )
-        values = substitute(draw.values.values(), self._freed)
-        effects = [self.transforms[name].effect for name in draw.values]
-        values = [
-            effect.standardised(value) if effect else value for effect, value in zip(effects, values, strict=True)
-        ]
-        self._batch.update(zip(draw.values, self._after_batch(values), strict=True))
+        values = self._after_batch(substitute(draw.values.values(), self._freed))
+        self._batch.update(zip(draw.values, values, strict=True))
 
     def _flush(self) -> None:
         for name, slot in zip(self._batch, self._run(list(self._batch.values())), strict=True):

@@ -91,7 +91,6 @@ class Chains:
     def sample(self, draws: int, thin: int = 1) -> tuple[Array, list[Statistics]]:
         """Draws on the declared scale, as (chain, draw, value), and each block's statistics."""
         trace = np.empty((self.count, draws, self.target.width))
-        self._block_records["shared"] |= self.target.moved_when_kept
         self._records["trace"] = abi.row_addresses(trace)
         return trace, self._run(state.SAMPLE, draws, thin, [trace])
 

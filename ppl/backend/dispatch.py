@@ -1,7 +1,6 @@
 """The planner: decide from a model's structure how each unknown is sampled. docs/planner.md gives the rules."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +14,6 @@ from ppl.analysis.forward import can_draw, forward
 from ppl.analysis.gaussian import TooCostly, gaussian, translation
 from ppl.analysis.jumps import jumps
 from ppl.analysis.quadratic import gaussian_unknowns
-from ppl.analysis.ridges import ridge
 from ppl.analysis.unconstrain import transforms
 from ppl.backend.plan import Plan, Step
 from ppl.backend.samplers import Request
@@ -35,7 +33,6 @@ _MOST_ENUMERATED = 1024
 _EFFORT, _EFFORT_WHEN_FEW, _FEW = 2, 12, 20
 _SMALLEST_FACTOR = 30
 _LARGEST_SLICED = 8
-_ROWS_PER_LEVEL = 8
 
 
 def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -> Scheme:
@@ -219,12 +216,14 @@ class _Planner:
         unknowns = {name: self.unknowns[name] for name in names}
         return gaussian(unknowns, self.density.of(*names), self._typical, effort)
 
-    def _on_real_line(self, name: str) -> bool:
-        free = not self._discrete(name) and name not in self._bounding
-        return free and support_name(_dist(self.priors[name]).support) == "the real line"
-
     def _gaussian_unknowns(self, names: Iterable[str]) -> list[str]:
-        sizes = {name: self.unknowns[name].size for name in names if self._on_real_line(name)}
+        sizes = {
+            name: self.unknowns[name].size
+            for name in names
+            if not self._discrete(name)
+            and name not in self._bounding
+            and support_name(_dist(self.priors[name]).support) == "the real line"
+        }
         chosen, spoilt = gaussian_unknowns(self.density.of(*sizes), sizes)
         self.spoilt = spoilt | self.spoilt
         return chosen
@@ -344,19 +343,6 @@ class _Planner:
                     f"No Gibbs step for {', '.join(n for n in names if self.spoilt.get(n) == cause)}: {cause}."
                 )
             self._assign(Block(names, "nuts", self._addends(), smooth=True, choose=True), "\n".join(reasons))
-            self._ridge_step(names, set().union(*(parents[name] for name in self.effects)))
-
-    def _ridge_step(self, names: Sequence[str], parents: set[Hashable]) -> None:
-        """Only effects with many rows for each level are pinned tightly enough for a ridge to matter."""
-        rows = {name: max(addend.node.size for addend in self.density.of(name)) for name in self.effects}
-        if not any(count >= _ROWS_PER_LEVEL * self.unknowns[name].size for name, count in rows.items()):
-            return
-        movable = {name: self.unknowns[name] for name in names if name not in parents and self._on_real_line(name)}
-        with suppress(Declined, ModelError):
-            draw = ridge(movable, self.density.of(*movable), self._typical, 10 * _EFFORT_WHEN_FEW)
-            # It waits until after warm-up, whose metric would otherwise stretch to the ridge's widest part.
-            reason = "Also moved exactly along the directions that only their priors hold."
-            self.recovery.append((draw, Step(draw.names, "gibbs", reason, draw.family)))
 
     def _discrete_step(self, name: str) -> None:
         method = self.asked[name].method

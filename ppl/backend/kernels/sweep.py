@@ -91,7 +91,6 @@ def advance(chains: Any, blocks: Any, program: Any, index: int, rng: Any, budget
                 _copy_exactly(shift(values, a), target, count)
             elif operation == state.MOVE:
                 block = blocks[a, index]
-                _copy_exactly(target, row(block, state.POINT), count)
                 _move(block, rng)
                 _report(block, chain.mode, draw)
                 _copy_exactly(row(block, state.POINT), target, count)

@@ -12,8 +12,8 @@ from ppl.dsl.distributions.positive import LogNormal
 from ppl.dsl.distributions.real import LocationScale
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node, variable
-from ppl.ir.rewrite import apply
+from ppl.ir.graph import Node, reduce, variable
+from ppl.ir.rewrite import ZERO, apply, broadcast
 
 
 def location_and_scale(prior: Statement) -> tuple[Expr, Expr] | None:
@@ -27,11 +27,15 @@ def location_and_scale(prior: Statement) -> tuple[Expr, Expr] | None:
 
 @dataclass(frozen=True)
 class Effect:
-    """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets."""
+    """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets.
+
+    If the likelihood cannot see the elements' mean, the effect is `absorbed`, and that mean stays non-centred.
+    """
 
     score: Node
     location: Node
     scale: Node
+    absorbed: bool = False
 
     @property
     def curvature(self) -> Node:
@@ -53,13 +57,36 @@ class Effect:
         slope = apply("subtract", self.pull, apply("multiply", self.curvature, self.location))
         return apply("multiply", slope, apply("square", self.sd))
 
+    def _mean(self, node: Node) -> Node:
+        return apply(
+            "divide", reduce("sum", broadcast(node, self.score.shape), range(len(self.score.shape))), self.score.size
+        )
+
+    @cached_property
+    def _widening(self) -> Node:
+        """How much further the mean score moves every element, to give their mean its prior spread."""
+        return apply("subtract", self.scale, self._mean(self.sd)) if self.absorbed else ZERO
+
+    @cached_property
+    def _gain(self) -> Node:
+        """The determinant of that widening, less 1."""
+        return apply("multiply", self._widening, self._mean(apply("divide", 1.0, self.sd)))
+
     @cached_property
     def value(self) -> Node:
-        return apply("add", self.location, apply("add", self._shift, apply("multiply", self.sd, self.score)))
+        spread = apply("multiply", self.sd, self.score)
+        if self.absorbed:
+            spread = apply("add", spread, apply("multiply", self._widening, self._mean(self.score)))
+        return apply("add", self.location, apply("add", self._shift, spread))
 
     @property
     def log_jacobian(self) -> Node:
-        return apply("log", self.sd)
+        shared = apply("divide", apply("log1p", self._gain), self.score.size) if self.absorbed else ZERO
+        return apply("add", apply("log", self.sd), shared)
 
     def standardised(self, value: Node) -> Node:
-        return apply("divide", apply("subtract", apply("subtract", value, self.location), self._shift), self.sd)
+        spread = apply("subtract", apply("subtract", value, self.location), self._shift)
+        if self.absorbed:
+            mean = apply("divide", self._mean(apply("divide", spread, self.sd)), apply("add", self._gain, 1.0))
+            spread = apply("subtract", spread, apply("multiply", self._widening, mean))
+        return apply("divide", spread, self.sd)

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from ppl.analysis.absorb import Absorption
 from ppl.analysis.effects import Effect, location_and_scale
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node, reduce
+from ppl.ir.graph import Node, constant, positions, reduce, take
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import ZERO, apply, broadcast, log_sum_exp, move, substitute
 
@@ -28,7 +31,10 @@ class Transform:
 
 
 def transforms(
-    priors: Iterable[Statement], declared: Container[str] = (), effects: Container[str] = ()
+    priors: Iterable[Statement],
+    declared: Container[str] = (),
+    effects: Container[str] = (),
+    absorbed: Absorption | None = None,
 ) -> dict[str, Transform]:
     """Discrete unknowns and those in `declared` keep their scale. Those in `effects` are standardised as well."""
     found: dict[str, Transform] = {}
@@ -45,11 +51,21 @@ def transforms(
             value, log_jacobian, inverse = _between(free, lower, upper)
         effect = None
         if prior.name in effects:
-            effect = Effect(free, *(substitute([x.node], values)[0] for x in location_and_scale(prior) or ()))
+            location, scale = substitute([x.node for x in location_and_scale(prior) or ()], values)
+            effect = Effect(free, location, scale, prior.name in (absorbed or {}))
             value, log_jacobian = substitute([value, log_jacobian], {free: effect.value})
             log_jacobian, inverse = apply("add", log_jacobian, effect.log_jacobian), effect.standardised(inverse)
         found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre, effect)
         values[free] = value
+    for name, matrices in (absorbed or {}).items():
+        for fixed, matrix in matrices.items():
+            # It goes last, as its inverse reads the effect. Nothing else's transform reads it.
+            own = found.pop(fixed)
+            product = reduce("sum", apply("multiply", constant(matrix), move(found[name].value, np.ravel)), [1])
+            share = take(product, positions(own.value.shape))
+            found[fixed] = replace(
+                own, value=apply("subtract", own.value, share), inverse=apply("add", own.inverse, share)
+            )
     return found
 
 

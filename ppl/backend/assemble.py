@@ -48,10 +48,18 @@ class CompiledBlock:
 
     @cached_property
     def probe(self) -> Function:
-        """The value, sd, location and scale of every effect, in that order."""
-        parts = [(e.value, e.sd, e.location, e.scale) for e in self.effects.values()]
-        nodes = [broadcast(part[k], part[0].shape) for k in range(4) for part in parts]
-        return build.compiled(build.values_program(self.layout, nodes, self._target.state))[0]
+        """From a point and a wanted value for every effect: their values, sds, locations, scales and wanted scores."""
+        wanted = {
+            ("wanted", name): variable(("wanted", name), node.shape)
+            for name, node in self.unknowns.items()
+            if name in self.effects
+        }
+        pairs = zip(self.effects.values(), wanted.values(), strict=True)
+        parts = [(e.value, e.sd, e.location, e.scale, e.standardised(value)) for e, value in pairs]
+        nodes = [broadcast(part[k], part[0].shape) for k in range(5) for part in parts]
+        return build.compiled(build.values_program(Layout.of({**self.unknowns, **wanted}), nodes, self._target.state))[
+            0
+        ]
 
 
 @dataclass(frozen=True)
@@ -69,7 +77,7 @@ class Target:
 
     def __init__(self, priors: Mapping[str, Statement], scheme: Scheme) -> None:
         self.priors, self.scheme = priors, scheme
-        self.transforms = transforms(priors.values(), scheme.drawn_forward, scheme.effects)
+        self.transforms = transforms(priors.values(), scheme.drawn_forward, scheme.effects, scheme.absorbed)
         self._freed = {
             node: self.transforms[name].value for name, node in scheme.unknowns.items() if not node.whole_range
         }

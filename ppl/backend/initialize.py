@@ -30,7 +30,9 @@ def starting_points(target: Target, given: Sequence[Mapping[str, Array]], rngs: 
         return np.empty((len(rngs), 0))
     with np.errstate(all="ignore"):
         searches = [_Search(target, values) for values in given]
-        return np.array([search.start(rng)[0] for search, rng in zip(itertools.cycle(searches), rngs)])
+        # Chains set out in opposite pairs, so that they rarely all fall to one side of a symmetry.
+        ways = [sign * way for way in (rng.uniform(-1, 1, target.swept.size) for rng in rngs[::2]) for sign in (1, -1)]
+        return np.array([search.start(rng, way)[0] for search, rng, way in zip(itertools.cycle(searches), rngs, ways)])
 
 
 class _Search:
@@ -76,14 +78,14 @@ class _Search:
         free = self._named(point) if self.given or self.discrete else {}
         for name, bounds in self.discrete.items():
             free[name][...] = np.clip(np.round(free[name]), *bounds)
-        for name in filter(self.given.__contains__, self.target.priors):
+        for name in filter(self.given.__contains__, self.target.transforms):
             free[name][...] = self._free(name, self.given[name], free)
         value, gradient = self.evaluate(point)
         usable = math.isfinite(value + gradient.sum() + point.sum())
         return point, value if usable else -math.inf
 
-    def _around(self, centre: Array, radius: float, rng: np.random.Generator) -> Start:
-        point = centre + rng.uniform(-radius, radius, centre.size)
+    def _around(self, centre: Array, radius: float, rng: np.random.Generator, way: Array | None = None) -> Start:
+        point = centre + radius * (rng.uniform(-1, 1, centre.size) if way is None else way)
         for name, (lower, upper) in self.discrete.items():
             if radius == _NEARER[0] and ((upper - lower < 1e15) & (lower <= upper)).all():
                 point[self.layout.part(name)] = np.ravel(rng.integers(lower, upper, endpoint=True))
@@ -102,7 +104,7 @@ class _Search:
     def _declared(self, free: Mapping[str, Array]) -> dict[str, Array]:
         return {name: evaluate(transform.value, free) for name, transform in self.target.transforms.items()}
 
-    def start(self, rng: np.random.Generator) -> Start:
+    def start(self, rng: np.random.Generator, way: Array) -> Start:
         base = self.base
         for attempt, radius in enumerate(_SEARCH):
             if base[1] > -math.inf:
@@ -114,7 +116,7 @@ class _Search:
             raise self._failure()
         floor = base[1] - 1e3 * base[0].size - 100 * abs(base[1])
         for radius in _NEARER:
-            start = self._around(base[0], radius, rng)
+            start = self._around(base[0], radius, rng, way)
             if start[1] > floor:
                 return start
         return base

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ppl.analysis.absorb import Absorption
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.density import Term
 from ppl.backend.plan import Plan
@@ -37,3 +38,4 @@ class Scheme:
     recovery: Sequence[Conditional]
     drawn_forward: frozenset[str]
     effects: frozenset[str]
+    absorbed: Absorption

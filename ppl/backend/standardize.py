@@ -21,15 +21,16 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
     def gradients(points: Array) -> Array:
         return np.stack([map_rows(code.density, points[k], int(chains.work[k])) for k in range(count)])
 
-    def probe(points: Array) -> Array:
-        """(value, sd, location, scale), each as (chain, draw, effect)."""
+    def probe(points: Array, wanted: Array) -> Array:
+        """(value, sd, location, scale, the score that gives `wanted`), each as (chain, draw, effect)."""
+        points = np.concatenate([points, wanted], axis=2)
         outputs = np.stack([map_rows(code.probe, points[k], int(chains.work[k])) for k in range(count)])
-        return np.moveaxis(outputs.reshape(*points.shape[:2], 4, -1), 2, 0)
+        return np.moveaxis(outputs.reshape(*points.shape[:2], 5, -1), 2, 0)
 
     positions = window.positions.copy()
-    before = probe(positions)
+    before = probe(positions, positions[..., at])
     recent = np.s_[:, -1 : -3 * _POINTS_PER_CHAIN : -3]
-    points, (value, sd, location, scale) = positions[recent], before[:, *recent]
+    points, (value, sd, location, scale) = positions[recent], before[:4, *recent]
     slopes, bends = gradients(points), np.zeros(points.shape)
     for part in parts:
         # With random signs, what an element's neighbours add to its difference averages out.
@@ -38,18 +39,19 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
         bends[..., part] = (slopes - gradients(points + nudge))[..., part] / nudge[..., part]
     curvature = np.maximum(np.median(bends[..., at] / sd**2 - scale**-2, axis=(0, 1)), 0)
     pull = np.median(slopes[..., at] / sd + (value - location) / scale**2 + curvature * value, axis=(0, 1))
-    usable, start = np.isfinite(curvature + pull), 0
-    for effect in code.effects.values():
+    curvature, pull = (np.where(np.isfinite(curvature + pull), values, 0) for values in (curvature, pull))
+    for effect, part in zip(code.effects.values(), parts, strict=True):
+        own = np.isin(at, part)
+        if effect.absorbed and curvature[own].any():
+            # The likelihood has no pull on their mean, wherever the chains happened to have it.
+            excess = (pull - curvature * location[0, 0])[own].sum() / curvature[own].sum()
+            pull[own] -= excess * curvature[own]
         for node, values in ((effect.curvature, curvature), (effect.pull, pull)):
-            chains.state[:, chains.target.state.part(node.detail)] = np.where(usable, values, 0)[
-                start : start + node.size
-            ]
-        start += effect.score.size
+            chains.state[:, chains.target.state.part(node.detail)] = values[own]
 
     # An effect's prior may hold another effect, so each pass settles one more level.
     for _ in parts:
-        now = probe(positions)
-        positions[..., at] += (before[0] - now[0]) / now[1]
+        positions[..., at] = probe(positions, before[0])[4]
     block.place(np.where(np.isfinite(positions[:, -1]), positions[:, -1], 0))
     block.scales[:, at] = 1
     return replace(window, positions=positions, gradients=gradients(positions))

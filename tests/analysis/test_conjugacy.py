@@ -7,7 +7,7 @@ from scipy import stats
 import ppl
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.density import terms
-from ppl.backend.dispatch import _Planner
+from ppl.backend.planning import Planning
 from ppl.backend.samplers import read_method
 from ppl.dsl.model import statements
 from ppl.ir.interpret import evaluate
@@ -159,19 +159,19 @@ def log_conditional(draw: Conditional, point):
 def largest_gap(m, family, spoil=lambda point: point):
     """That of joint = marginal + conditional. The marginal does not read x, so the ratios agree if this is 0."""
     priors = statements(m, "prior")
-    planner = _Planner(statements(m), read_method("auto", priors))
+    planner = Planning(statements(m), read_method("auto", priors))
     for term in planner.terms:
         planner.density.add(term.addends(), term.statement.name)
-    draw = planner._exact("x")
+    draw = planner.exact("x")
     assert draw, planner.spoilt
     assert draw.family == family
-    planner._integrate_out(draw, "")
+    planner.integrate_out(draw, "")
     joint = [a for term in terms(statements(m).values(), in_support=False) for a in term.addends()]
     rng, gaps = np.random.default_rng(1), []
     for _ in range(10):
         point = {n: (s.dist if s.dist.proper else UNIT).sample(s.value.shape, seed=rng) for n, s in priors.items()}
         if np.isfinite(expected := total(joint, point)):
-            marginal = total(planner._addends(), {name: value for name, value in point.items() if name != "x"})
+            marginal = total(planner.addends(), {name: value for name, value in point.items() if name != "x"})
             gaps.append(abs(marginal + log_conditional(draw, spoil(point)) - expected) / (1 + abs(expected)))
     assert len(gaps) > 3
     return np.max(gaps)

@@ -8,7 +8,7 @@ from scipy.special import logsumexp, softmax
 
 import ppl
 from ppl.analysis.density import terms
-from ppl.backend.dispatch import _Planner
+from ppl.backend.planning import Planning
 from ppl.backend.samplers import read_method
 from ppl.dsl.model import statements
 from ppl.ir.interpret import evaluate
@@ -57,12 +57,12 @@ def test_every_value_has_its_share_of_the_joint(name):
     (prior, shape, likelihood), m = CASES[name], ppl.Model()
     m.observe("y", likelihood(m.prior("z", prior, shape=shape), m.prior("u", ppl.HalfNormal(1), shape=6)), Y)
     assert m.plan().method_of("z") == m.plan({"z": "gibbs"}).method_of("z") == "gibbs"
-    planner = _Planner(statements(m), read_method("auto", statements(m, "prior")))
+    planner = Planning(statements(m), read_method("auto", statements(m, "prior")))
     for term in planner.terms:
         planner.density.add(term.addends(), term.statement.name)
-    draw = planner._exact("z")
+    draw = planner.exact("z")
     assert draw, planner.spoilt
-    planner._integrate_out(draw, "")
+    planner.integrate_out(draw, "")
 
     z, point = planner.unknowns["z"], {"u": np.random.default_rng(1).gamma(3, 0.5, 6)}
     values = np.arange(z.whole_range[0], z.whole_range[1] + 1)
@@ -70,7 +70,7 @@ def test_every_value_has_its_share_of_the_joint(name):
     addends = [a for term in terms(statements(m).values(), in_support=False) for a in term.addends()]
     with np.errstate(invalid="ignore"):
         joint = np.array([total(addends, point | {"z": state.reshape(z.shape)}) for state in states])
-    assert total(planner._addends(), point) == pytest.approx(logsumexp(joint), rel=1e-10)
+    assert total(planner.addends(), point) == pytest.approx(logsumexp(joint), rel=1e-10)
 
     # The draw inverts the distribution function, so it steps exactly where that does.
     below = np.array([softmax(joint) @ (states <= value) for value in values])

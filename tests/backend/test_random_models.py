@@ -112,7 +112,8 @@ def test_crossed_factors_drawn_in_turn_agree_with_the_collapsed_answer(sizes, mo
 
 def test_a_planted_loss_of_the_determinant_is_caught(monkeypatch):
     def without_integral(*arguments, exact=gaussian.by_elimination):
-        return exact(*arguments)[0], []
+        step, (_eliminated, *squares) = exact(*arguments)
+        return step, squares
 
     reference = fitted(crossed((20,)), "nuts")
     assert largest_z(fitted(crossed((20,))), reference) < 4.5

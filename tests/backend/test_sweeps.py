@@ -40,8 +40,8 @@ def largest_z(declare, method):
         return x
 
     declare(unknown)
-    declare(lambda name, dist: forward.setdefault(name, dist.sample(100_000, seed=rng)))
-    fit = m.fit(5000, seed=1, method=method, cores=1, check=False)
+    declare(lambda name, dist: forward.setdefault(name, dist.sample(400_000, seed=rng)))
+    fit = m.fit(40_000, seed=1, method=method, cores=1, check=False)
     a, b = features(forward.values()), features(fit[name].values.ravel() for name in forward)
     a, b = (x.reshape(80, -1, x.shape[-1]).mean(1) for x in (a, b))
     return np.max(abs(a.mean(0) - b.mean(0)) / np.sqrt((a.var(0, ddof=1) + b.var(0, ddof=1)) / 80))

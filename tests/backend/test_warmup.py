@@ -135,3 +135,36 @@ def test_a_curved_posterior_keeps_nuts():
 @pytest.mark.parametrize("length", [0, 1, 7, 60, 500])
 def test_a_given_warm_up_is_run_exactly(length):
     assert gaussian(np.ones(2))[0].fit(5, warmup=length, seed=1, method="nuts", check=False).warmup == length
+
+
+def test_an_intercept_beside_small_factors_has_no_funnel():
+    rng = np.random.default_rng(1)
+    first, second, x = rng.integers(4, size=600), rng.integers(5, size=600), rng.normal(3, 1, 600)
+    y = 2 + 0.05 * rng.normal(size=4)[first] + rng.normal(size=5)[second] + x + rng.normal(size=600)
+
+    def fit(likelihood, **options):
+        m = ppl.Model()
+        mean = m.prior("intercept", ppl.Normal(0, 100)) + m.prior("slope", ppl.Normal(0, 100)) * x
+        for name, index, levels in (("a", first, 4), ("b", second, 5)):
+            mean += m.prior(name, ppl.Normal(0, m.prior(f"tau_{name}", ppl.HalfNormal(2))), shape=levels)[index]
+        m.observe("y", likelihood(mean), y)
+        return m.fit(seed=1, **options)
+
+    # With so many degrees of freedom the likelihood is the normal one, but nothing can be integrated out.
+    sampled = fit(lambda mean: ppl.StudentT(1e9, mean, 1), draws=2000, init={"intercept": 2, "a": 0.1})
+    exact = fit(lambda mean: ppl.Normal(mean, 1), draws=100_000, check=False)
+    assert (sampled.plan.method_of("a"), exact.plan.method_of("a")) == ("nuts", "gibbs")
+    for pick in (
+        lambda f: f["intercept"],
+        lambda f: f["b"][..., 0],
+        lambda f: np.log(f["tau_a"]),
+        lambda f: f["tau_b"],
+    ):
+        assert_moments(pick(sampled), float(pick(exact).mean()), float(pick(exact).std()))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_chains_start_on_both_sides_of_a_symmetry(seed):
+    m = ppl.Model()
+    m.observe("y", ppl.Normal(m.prior("x", ppl.Normal(0, 3)) ** 2, 0.5), 9.0)
+    assert any("R-hat" in warning for warning in m.fit(seed=seed, check=False).warnings)

@@ -1,0 +1,135 @@
+"""A plan in the making: the density that is left, and the steps chosen so far."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ppl.analysis import density as terms_of
+from ppl.analysis.absorb import Absorption
+from ppl.analysis.conditionals import Conditional, Declined, Density
+from ppl.analysis.conjugacy import conjugate, support_name
+from ppl.analysis.effects import location_and_scale
+from ppl.analysis.enumeration import enumerated, value_count
+from ppl.analysis.jumps import jumps
+from ppl.analysis.unconstrain import transforms
+from ppl.backend.plan import Step
+from ppl.backend.samplers import Request
+from ppl.backend.scheme import Block
+from ppl.dsl.distributions.base import Distribution
+from ppl.dsl.expression import as_expr
+from ppl.dsl.model import Statement
+from ppl.errors import ModelError
+from ppl.ir.graph import Array, Node, variable
+from ppl.ir.interpret import evaluate
+
+_MOST_ENUMERATED = 1024
+
+
+def distribution(prior: Statement) -> Distribution:
+    assert prior.dist is not None
+    return prior.dist
+
+
+def _in_support(prior: Statement) -> Node:
+    node = variable(prior.name, prior.value.shape, distribution(prior).support.range())
+    node.whole_range = prior.value.node.whole_range
+    return node
+
+
+class Planning:
+    def __init__(self, statements: Mapping[str, Statement], requests: Sequence[Request]) -> None:
+        self.statements, self.requests = statements, requests
+        self.priors = {name: s for name, s in statements.items() if s.kind == "prior"}
+        if not any(prior.value.size for prior in self.priors.values()):
+            raise ModelError("The model has no unknowns to sample. Declare one with m.prior.")
+        self.asked = {name: request for request in requests for name in request.names}
+        self.unknowns = {name: _in_support(prior) for name, prior in self.priors.items()}
+        ranged = {prior.value.node: self.unknowns[name] for name, prior in self.priors.items()}
+        self.terms = terms_of.substituted(terms_of.terms(statements.values(), in_support=True), ranged)
+        self.left = {name: None for name, node in self.unknowns.items() if node.size}
+        self.density = Density()
+        self.sweep: list[tuple[Conditional | Block, Step]] = []
+        self.recovery: list[tuple[Conditional, Step]] = []
+        self.spoilt: dict[str, str] = {}
+        self.effects: list[str] = []
+        self.absorbed: Absorption = {}
+        self.integrals: set[str] = set()
+
+    def asking(self, *methods: str) -> list[str]:
+        return [name for name in self.left if self.asked[name].method in methods]
+
+    def discrete(self, name: Hashable) -> bool:
+        return self.unknowns[str(name)].whole_range is not None
+
+    def size(self, names: Iterable[str]) -> int:
+        return sum(self.unknowns[name].size for name in names)
+
+    def addends(self) -> list[Node]:
+        return [addend.weighted for addend in self.density.addends.values()]
+
+    @cached_property
+    def typical(self) -> dict[Hashable, Array]:
+        """An arbitrary point, with no zeros or ties in it, on the declared scale."""
+        free: dict[Hashable, Array] = {}
+        for k, (name, node) in enumerate(self.unknowns.items()):
+            values = 0.3 + 0.2 * np.sin(k + np.arange(node.size)).reshape(node.shape)
+            free[name] = np.clip(np.ones(node.shape), *node.whole_range) if node.whole_range else values
+        return {name: evaluate(t.value, free) for name, t in transforms(self.priors.values()).items()}
+
+    @cached_property
+    def bounding(self) -> dict[Hashable, str]:
+        """Unknowns that move the support of another."""
+        found = {}
+        for name in self.left:
+            support = distribution(self.priors[name]).support
+            for bound in (support.lower, support.upper) if not support.whole else ():
+                found.update(dict.fromkeys(as_expr(0.0 if bound is None else bound).node.inputs, name))
+        return found
+
+    @cached_property
+    def jumping(self) -> dict[Hashable, str]:
+        return jumps(self.terms, self.typical)
+
+    def on_real_line(self, name: str) -> bool:
+        free = not self.discrete(name) and name not in self.bounding
+        return free and support_name(distribution(self.priors[name]).support) == "the real line"
+
+    def enumerable(self, name: str) -> bool:
+        return self.discrete(name) and value_count(self.unknowns[name]) <= _MOST_ENUMERATED
+
+    def effect_parents(self, exact: Iterable[str]) -> dict[str, set[Hashable]]:
+        """Each group effect that is not among `exact`, with the unknowns in its prior."""
+        pairs = {name: location_and_scale(self.priors[name]) for name in set(self.asking("auto")) - set(exact)}
+        return {name: {*pair[0].node.inputs, *pair[1].node.inputs} for name, pair in pairs.items() if pair}
+
+    def exact(self, name: str) -> Conditional | None:
+        """The unknown's own conditional. If it has none, note what spoils it."""
+        x, addends = self.unknowns[name], self.density.of(name)
+        try:
+            if name in self.bounding:
+                raise Declined(f"it is a bound of {self.bounding[name]!r}")
+            return enumerated(x, addends) if self.discrete(name) else conjugate(self.priors[name], x, addends)
+        except Declined as declined:
+            reason = str(declined)
+            integral = next(
+                (a.source for a in addends if a.source in self.integrals and repr(a.source) in reason), None
+            )
+            self.spoilt.setdefault(name, f"{integral} is not conjugate in it" if integral else reason)
+            return None
+
+    def assign(self, step: Conditional | Block, reason: str) -> None:
+        """Make it a step of the sweep."""
+        method, family = ("gibbs", step.family) if isinstance(step, Conditional) else (step.method, None)
+        if method == "enumerate":
+            method, family = "gibbs", "Categorical"
+        self.sweep.append((step, Step(step.names, method, reason, family)))
+        for name in step.names:
+            self.left.pop(name, None)
+
+    def integrate_out(self, draw: Conditional, reason: str) -> None:
+        self.integrals.add(source := f"the integral over {', '.join(draw.names)}")
+        self.density.replace(draw.names, draw.marginal, source)
+        self.recovery.append((draw, Step(draw.names, "gibbs", reason, draw.family)))
+        for name in draw.names:
+            del self.left[name]

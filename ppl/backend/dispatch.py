@@ -131,7 +131,7 @@ def _collapse_gaussian(work: Planning, names: Sequence[str]) -> list[str]:
         return block if isinstance(declined, TooCostly) and len(factors) > 1 else []
     others = " while the rest is sampled" if len(block) < len(work.left) else ""
     work.integrate_out(
-        draw, f"Jointly Gaussian ({work.size(block):,} values): integrated out{others}, then drawn exactly."
+        draw, f"A Gaussian block of size {work.size(block):,}: integrated out{others}, then drawn exactly."
     )
     return []
 

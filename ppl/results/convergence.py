@@ -16,25 +16,28 @@ SMALLEST_ESS_PER_CHAIN = 100
 
 @dataclass(frozen=True)
 class Variable:
-    """`draws` is (chain, draw, element)."""
+    """`draws` is (chain, draw, element). An `exact` unknown is drawn from its conditional, and cannot diverge."""
 
     statement: Statement
     labels: Labels
     draws: Array
     diagnostics: Mapping[str, Array]
+    exact: bool = False
 
 
 def complaints(variables: Sequence[Variable], statistics: Mapping[str, Array], max_depth: int) -> list[str]:
     variables = [v for v in variables if v.draws.size]
     unknowns = [v for v in variables if v.statement.kind == "prior"]
+    moved = [v for v in unknowns if not v.exact]
     return [
         *_runaways(unknowns),
+        *_collapses(moved),
         *_undefined(variables),
         *_stuck(unknowns),
-        *_divergences(unknowns, statistics["diverging"]),
+        *_divergences(moved, statistics["diverging"]),
         *_disagreement(variables),
         *_few_effective(variables),
-        *_deep_trees(unknowns, statistics["reached_max_treedepth"], max_depth),
+        *_deep_trees(moved, statistics["reached_max_treedepth"], max_depth),
     ]
 
 
@@ -64,6 +67,18 @@ def _runaways(unknowns: Sequence[Variable]) -> Iterator[str]:
             f"The draws of {_listed(names)} run off towards infinity, so the posterior is probably improper. "
             "Give them proper priors of a realistic scale, or check that the data can tell them apart."
         )
+
+
+def _collapses(unknowns: Sequence[Variable]) -> Iterator[str]:
+    """A scale under a flat prior that spreads over many powers of ten has run off towards its bound."""
+    for v in unknowns:
+        if v.statement.dist is not None and not v.statement.dist.proper and v.statement.dist.support.range()[0] == 0:
+            low, high = np.quantile(v.draws, [0.2, 0.99], axis=(0, 1))
+            if (collapsed := low < 1e-6 * high).any() and high.max() < 1e6:
+                yield (
+                    f"The draws of {v.labels.row(int(collapsed.argmax()))} run off towards 0, so the posterior is "
+                    "probably improper. Give it a proper prior."
+                )
 
 
 def _undefined(variables: Sequence[Variable]) -> Iterator[str]:
@@ -100,9 +115,11 @@ def _divergences(unknowns: Sequence[Variable], diverging: Array) -> Iterator[str
     shares = [(v.draws <= np.median(v.draws[flags], axis=0)).mean(axis=(0, 1)) for v in unknowns]
     v, share = max(zip(unknowns, shares, strict=True), key=lambda pair: np.abs(pair[1] - 0.5).max())
     at = int(np.abs(share - 0.5).argmax())
+    place = f"mostly where {v.labels.row(at)} is {'low' if share[at] < 0.5 else 'high'}"
+    if abs(share[at] - 0.5) < 1.25 / math.sqrt(flags.sum()):  # no further than chance would put them
+        place = f"in sampling {_listed([v.labels.name for v in unknowns])}"
     yield (
-        f"{int(flags.sum())} of {flags.size} draws diverged, mostly where {v.labels.row(at)} is "
-        f"{'low' if share[at] < 0.5 else 'high'}, so the draws may miss part of the posterior. "
+        f"{int(flags.sum())} of {flags.size} draws diverged, {place}, so the draws may miss part of the posterior. "
         "Try method=ppl.NUTS(target_accept=0.99), tighter priors, "
         "or write group effects as mean + scale * z with a standard normal z."
     )

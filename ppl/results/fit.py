@@ -66,8 +66,11 @@ class Fit:
         """What is wrong with the fit, in plain sentences. Empty if nothing was found."""
         if self._warnings is None:
             names = self._chosen(None)
+            moved = {name for kernel in self.kernels for name in kernel.variables}
             variables = [
-                convergence.Variable(self._statements[name], self._labels(name), self._draws(name), diagnostics)
+                convergence.Variable(
+                    self._statements[name], self._labels(name), self._draws(name), diagnostics, name not in moved
+                )
                 for name, diagnostics in zip(names, self._diagnosed(names), strict=True)
             ]
             with np.errstate(all="ignore"):

@@ -84,3 +84,13 @@ def test_constants_rare_events_and_huge_derived_values_are_no_trouble():
     x = m.prior("x", ppl.Normal(0, 1))
     m.derive("others", [0 * x, x > 2.5, 1e200 * x])
     assert m.fit(seed=1, method="nuts", cores=1).warnings == []
+
+
+def test_a_scale_that_sinks_to_zero_is_named():
+    m = ppl.Model()
+    tau = m.prior("tau", ppl.Flat(lower=0))
+    m.potential("log-uniform", -ppl.log(tau))
+    m.observe("y", ppl.Normal(m.prior("theta", ppl.Normal(0, tau), shape=4), 10), [3, -8, 12, 1])
+    found = m.fit(seed=1, check=False).warnings
+    assert any("tau run off towards 0" in warning for warning in found), found
+    assert not any("diverged" in warning and "theta" in warning for warning in found)

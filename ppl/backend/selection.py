@@ -11,7 +11,9 @@ from ppl.backend.chains import Window
 from ppl.backend.kernels import state
 
 _LARGEST_INDEPENDENT, _LARGEST_WIDENED = 20, 3
-_LARGEST_CORRELATION, _MOST_REPEATS = 0.6, 3
+_LOW_CORRELATION, _HIGH_CORRELATION, _MOST_REPEATS = 0.6, 0.8, 3
+# A trial is noisy. Near a tie HMC is kept, since it estimates the spread of the faster coordinates better.
+_MARGIN = 0.7
 # An energy error this large is a near miss of a divergence.
 NEAR_DIVERGENCE = 10.0
 
@@ -25,15 +27,15 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     earlier, target = list(block.metrics), block.records["target_accept"][0]
     x, g = (a.reshape(-1, block.size) for a in (window.positions, window.gradients))
     shape = metric.dense(x, g)
-    if shape is None:
+    # The proposal's tails must be heavier than the posterior's.
+    excess = np.mean(((x - x.mean(axis=0)) / x.std(axis=0)) ** 4, axis=0).max() - 3
+    if shape is None or not excess < 12:
         return False
     block.set_metric(range(block.count), shape)
     # The mean gradient is zero in the long run, so it corrects the mean position; exactly, for a Gaussian.
     correction = shape.scale * (shape.rotation(2) @ (shape.scale * g.mean(axis=0)))
     block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
-    # The proposal's tails must be heavier than the posterior's.
-    excess = np.mean(((x - x.mean(axis=0)) / x.std(axis=0)) ** 4, axis=0).max() - 3
-    block.records["freedom"] = np.clip(12 / max(excess, 1e-3), 1, 3 + 2 * block.size)
+    block.records["freedom"] = min(12 / max(excess, 1e-3), 3 + 2 * block.size)
     block.use(state.INDEPENDENCE)
     # The occasional NUTS step is there for the tails, so it treads carefully.
     steps = block.records["step_size"].copy()
@@ -59,8 +61,6 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
 
 def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     """`window` ran under NUTS with the present metric."""
-    if (window.statistics["max_energy_error"][:, 10:] > NEAR_DIVERGENCE).any():
-        return False
     # Several short trajectories for the price of one of NUTS, whose half periods leave squares where they were.
     length = math.pi / 2 / block.records["step_size"].mean() + 0.5
     block.use(state.HMC, repeats=int(np.clip(round(window.statistics["n_steps"].mean() / length), 1, _MOST_REPEATS)))
@@ -68,8 +68,14 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     (mine, my_steps), (theirs, their_steps) = (
         (_correlation(w), w.statistics["n_steps"].mean()) for w in (tried, window)
     )
-    wins = (1 - mine) / (1 + mine) / my_steps > (1 - theirs) / (1 + theirs) / their_steps
-    if wins and mine < _LARGEST_CORRELATION and not (tried.statistics["max_energy_error"] > NEAR_DIVERGENCE).any():
+    as_fast = (1 - mine) / (1 + mine) / my_steps > _MARGIN * (1 - theirs) / (1 + theirs) / their_steps
+    as_far = mine < max(_LOW_CORRELATION, min(theirs + 0.1, _HIGH_CORRELATION))
+    # Unlike NUTS, it does not stop before a trajectory goes wrong, so it must hardly ever come near to that.
+    safe = (
+        np.mean(tried.statistics["max_energy_error"] > NEAR_DIVERGENCE) < 0.02
+        and not tried.statistics["diverging"].any()
+    )
+    if as_fast and as_far and safe:
         return True
     block.use(state.NUTS)
     return False

@@ -1,19 +1,12 @@
-"""The effect of coaching in eight schools. Data: Rubin (1981)."""
+"""The effect of coaching in eight schools, written in its centred form. Data: Rubin (1981)."""
 
 import ppl
 
-schools = {
-    "school": list("ABCDEFGH"),
-    "effect": [28, 8, -3, 7, -1, 1, 18, 12],
-    "error": [15, 10, 16, 11, 9, 11, 10, 18],
-}
-
 m = ppl.Model()
-d = m.table(schools)
-school = d.group("school")
 mu = m.prior("mu", ppl.Normal(0, 5))
 tau = m.prior("tau", ppl.HalfCauchy(5))
-theta = m.derive("theta", mu + tau * m.prior("z", ppl.Normal(0, 1), dims=school))
-m.observe("y", ppl.Normal(theta[school], d["error"]), d["effect"])
+theta = m.prior("theta", ppl.Normal(mu, tau), dims={"school": list("ABCDEFGH")})
+m.observe("effect", ppl.Normal(theta, [15, 10, 16, 11, 9, 11, 10, 18]), [28, 8, -3, 7, -1, 1, 18, 12])
 
-print(m.fit(seed=1).summary(["mu", "tau", "theta"]).round(2).to_string())
+print(m.plan(), end="\n\n")
+print(m.fit(seed=1).summary().round(2).to_string())

@@ -52,6 +52,8 @@ class Blocks:
             stride=self.stride,
             cost=self.cost,
             shared=shared,
+            # How often a fixed proposal gives way to NUTS, which finds tails that the proposal may miss.
+            nuts_share=1 / 16,
         )
         for name, node in code.unknowns.items():
             if node.whole_range:

@@ -95,7 +95,8 @@ def check_run_fits(size: int, settings: Settings) -> None:
 def run(target: Target, settings: Settings, init: list[dict[str, Array]]) -> Run:
     began = time.perf_counter()
     count, workers = settings.chains, min(settings.cores, settings.chains)
-    rngs = np.random.default_rng(settings.seed).spawn(count)
+    # The fastest of NumPy's generators: a block of effects takes a normal draw for each.
+    rngs = [np.random.Generator(np.random.SFC64(own)) for own in np.random.SeedSequence(settings.seed).spawn(count)]
     starts = starting_points(target, init, rngs)
     # Independent draws need neither warm-up nor thinning.
     length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)

@@ -20,6 +20,17 @@ NEAR_DIVERGENCE = 10.0
 Trial = Callable[[], Window]
 
 
+def is_gaussian(window: Window) -> bool:
+    """Whether a few gradients are linear in the position, to within a small share of their variance."""
+    if window.positions.shape[2] > _LARGEST_INDEPENDENT:
+        return False
+    x, g = (a.reshape(-1, a.shape[2]) for a in (window.positions, window.gradients))
+    x, g = ((a - a.mean(axis=0)) / a.std(axis=0) for a in (x, g))
+    if len(x) < 8 * x.shape[1] or not np.isfinite(x + g).all():
+        return False
+    return bool(np.square(g - x @ np.linalg.lstsq(x, g)[0]).mean(axis=0).max() < 0.05)
+
+
 def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     """Fit a Student-t to `window`, and propose from it."""
     if block.size > _LARGEST_INDEPENDENT:
@@ -47,6 +58,8 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     needed = min(0.55 + 0.02 * block.size, 0.83)
     if rates.mean() > needed and rates.min() > needed - 0.15:
         block.records["repeats"] = 1 + (rates.mean() < 0.8) + (rates.mean() < 0.65)
+        if rates.mean() > 0.8 and excess < 1.5:
+            block.records["nuts_share"] /= 4
         if block.size <= _LARGEST_WIDENED and rates.mean() < 0.85:
             # A skewed posterior has one long tail, which a wider proposal covers at little cost.
             block.scales *= 1.25

@@ -1,11 +1,13 @@
 """Estimate in warm-up what the likelihood says of each group effect. `analysis.effects` has the formulas."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ppl.backend.blocks import Blocks
 from ppl.backend.chains import Chains, Window, map_rows
+from ppl.backend.codegen.jit import Function
 from ppl.ir.graph import Array
 
 _POINTS_PER_CHAIN = 4
@@ -14,17 +16,21 @@ _NUDGE = 1e-3
 
 def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
     """Set each effect's curvature and pull, and return the window in the new coordinates. No value changes."""
-    code, count = block.code, chains.count
+    code = block.code
     parts = [np.arange(block.size)[code.layout.part(name)] for name in code.effects]
     at = np.concatenate(parts)
 
-    def gradients(points: Array) -> Array:
-        return np.stack([map_rows(code.density, points[k], int(chains.work[k])) for k in range(count)])
+    def each(function: Function, points: Array) -> Array:
+        if not block.shared:  # every chain's state then holds the same
+            return map_rows(function, points, int(chains.work[0]))
+        return np.stack([map_rows(function, own, int(work)) for own, work in zip(points, chains.work, strict=True)])
+
+    gradients = partial(each, code.density)
 
     def probe(points: Array, wanted: Array) -> Array:
         """(value, sd, location, scale, the score that gives `wanted`), each as (chain, draw, effect)."""
         points = np.concatenate([points, wanted], axis=2)
-        outputs = np.stack([map_rows(code.probe, points[k], int(chains.work[k])) for k in range(count)])
+        outputs = each(code.probe, points)
         return np.moveaxis(outputs.reshape(*points.shape[:2], 5, -1), 2, 0)
 
     positions = window.positions.copy()
@@ -41,7 +47,7 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
     pull = np.median(slopes[..., at] / sd + (value - location) / scale**2 + curvature * value, axis=(0, 1))
     curvature, pull = (np.where(np.isfinite(curvature + pull), values, 0) for values in (curvature, pull))
     for effect, part in zip(code.effects.values(), parts, strict=True):
-        own = np.isin(at, part)
+        own = (at >= part[0]) & (at <= part[-1])
         if effect.absorbed and curvature[own].any():
             # The likelihood has no pull on their mean, wherever the chains happened to have it.
             excess = (pull - curvature * location[0, 0])[own].sum() / curvature[own].sum()

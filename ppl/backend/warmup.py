@@ -55,12 +55,14 @@ class WarmUp:
     def _run_as_needed(self) -> None:
         while self._rising(self._explore(_EXPLORATION)) and self._more(_EXPLORATION, within=_LONGEST // 4):
             pass
-        for draws, depth in _WINDOWS[:-1]:
+        for stage, (draws, depth) in enumerate(_WINDOWS[:-1], 1):
             while self._rising(early := self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
                 pass
-        if len(self.tuners) == 1 and self._propose_independently(early):
-            self.extend(-_WINDOWS[-1][0] - _SETTLING)
-            return
+            # A posterior that is plainly Gaussian needs few draws to fit a proposal to.
+            ready = stage == 3 or (stage == 2 and len(early) == 1 and selection.is_gaussian(early[0]))
+            if ready and len(early) == 1 and self._propose_independently(early):
+                self.extend(-sum(later for later, _ in _WINDOWS[stage:]) - _SETTLING)
+                return
         last = self._until_stable(*_WINDOWS[-1])
         self._use_own_kernels()
         if self._propose_independently(last):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from scipy import integrate, special, stats
+from scipy import special, stats
 
 import ppl
 
@@ -123,13 +123,13 @@ def test_a_cheaper_kernel_takes_over_where_it_wins(size, kernel):
     assert m.fit(seed=1, method="nuts").kernels[0].name == "nuts"
 
 
-def test_a_curved_posterior_keeps_nuts():
+def test_a_ring_that_no_metric_can_straighten_keeps_nuts():
     m = ppl.Model()
-    x, y = m.prior("x", ppl.Normal(0, 1)), m.prior("y", ppl.Flat())
-    m.observe("z", ppl.Logistic(y - x**2, 0.3), 0.0)
-    fit = m.fit(16000, seed=1)
+    x = m.prior("x", ppl.Flat(), shape=2)
+    m.observe("radius", ppl.Normal(ppl.sqrt(ppl.sum(x**2)), 0.2), 10.0)
+    fit = m.fit(30_000, seed=1)
     assert fit.kernels[0].name == "nuts"
-    assert_moments(fit["y"], 1, np.sqrt(2 + integrate.quad(lambda e: e**2 * stats.logistic.pdf(e, 0, 0.3), -20, 20)[0]))
+    assert_moments(fit["x"][..., 0], 0, np.sqrt((100 + 3 * 0.2**2) / 2))
 
 
 @pytest.mark.parametrize("length", [0, 1, 7, 60, 500])

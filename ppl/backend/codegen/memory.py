@@ -9,7 +9,7 @@ import numpy as np
 from ppl.backend import abi
 from ppl.backend.codegen.builder import Builder, Value
 from ppl.ir.graph import Array
-from ppl.ir.plates import Buffer, Program
+from ppl.ir.plates import Buffer, Call, Program
 
 # Up to here a length is written into the code, which lets short loops vanish.
 LARGEST_LITERAL = 256
@@ -33,6 +33,7 @@ class Memory:
 
         stores = [store for plate in program.plates for store in plate.stores]
         unzeroed = {store.access.buffer for store in stores if store.mode != "add"}
+        unzeroed |= {step.target.buffer for plate in program.plates for step in plate.steps if isinstance(step, Call)}
         used = dict.fromkeys(access.buffer for plate in program.plates for access in plate.accesses())
         scratch = [buffer for buffer in used if buffer.space == "work" and not in_register(buffer)]
         self.starts: dict[Buffer, int] = {}

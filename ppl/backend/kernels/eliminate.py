@@ -2,7 +2,7 @@
 
 import math
 
-from ppl.backend.kernels.native import Pointer, kernel, shift
+from ppl.backend.kernels.native import Pointer, inlined, kernel, shift
 
 _VALUE, _GRADIENT, _DRAW = range(3)
 _HEADER = 4
@@ -11,6 +11,18 @@ _SMALLEST_PIVOT = 1e-15
 # b'Q^-1 b cancels against a sum of squares, and at extreme scales only rounding error is left. Falling short
 # by more than that error keeps it from looking like a peak, where a chain would stick.
 _SHORTFALL = 1 - 1e-13
+
+
+@inlined
+def _update(a: Pointer, below: Pointer, table: Pointer, target: int, count: int, pivot: float) -> None:
+    """Subtract one column's outer product from the rest of the matrix, and scale the column."""
+    reciprocal = 1 / pivot
+    for k in range(count):
+        multiplier = below[k] * reciprocal
+        for m in range(k, count):
+            a[table[target]] -= multiplier * below[m]
+            target += 1
+        below[k] = multiplier
 
 
 @kernel
@@ -28,14 +40,17 @@ def _factor(table: Pointer, source: Pointer, a: Pointer) -> float:
             product *= pivot
         else:
             log_determinant, product = log_determinant + math.log(product) + math.log(pivot), 1.0
-        reciprocal, k = 1 / pivot, first + 1
-        while k < end:
-            multiplier, m = a[k] * reciprocal, k
-            while m < end:
-                a[table[target]] -= multiplier * a[m]
-                target, m = target + 1, m + 1
-            a[k] = multiplier
-            k += 1
+        below, count = shift(a, first + 1), end - first - 1
+        # Group levels have a few neighbours each. With the count spelt out, LLVM unrolls their loops.
+        if count == 2:
+            _update(a, below, table, target, 2, pivot)
+        elif count == 3:
+            _update(a, below, table, target, 3, pivot)
+        elif count == 4:
+            _update(a, below, table, target, 4, pivot)
+        else:
+            _update(a, below, table, target, count, pivot)
+        target += count * (count + 1) // 2
     return log_determinant + math.log(product) + _SHORTFALL * a[entries - 1]
 
 

@@ -16,9 +16,9 @@ Pointer = Any
 WIDTH = 4
 
 # Without Numba's runtime a kernel can neither allocate nor count references.
-kernel: Callable[[Callable[..., Any]], Any] = njit(
-    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-)
+_OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+kernel: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS)
+inlined: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS, forceinline=True)
 
 _DOUBLES = types.CPointer(types.float64)
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)

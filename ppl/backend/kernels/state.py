@@ -35,7 +35,7 @@ BLOCK = _record(
         "adapted",  # how many transitions the step size has learnt from
         *("depth", "steps", "diverged", "saturated"),  # of the last transition
     ],
-    ["log_density", "step_size", "target_accept", "freedom", "acceptance", "energy", "energy_error"],
+    ["log_density", "step_size", "target_accept", "freedom", "nuts_share", "acceptance", "energy", "energy_error"],
 )
 
 # What a run does after each sweep.

@@ -8,14 +8,12 @@ from ppl.backend.kernels.leapfrog import draw_momentum, row
 from ppl.backend.kernels.native import Pointer, call, copy, doubles, kernel, shift
 
 _STATISTICS = len(state.STATISTICS)
-# How often a fixed proposal gives way to NUTS, which finds tails that the proposal may miss.
-_NUTS_SHARE = 1 / 16
 
 
 @kernel
 def _move(block: Any, rng: Any) -> None:
     kind, point = block.kind, row(block, state.POINT)
-    if state.HMC <= kind <= state.INDEPENDENCE and rng.random() < _NUTS_SHARE:
+    if state.HMC <= kind <= state.INDEPENDENCE and rng.random() < block.nuts_share:
         kind = state.NUTS
     block.acceptance, block.energy_error, block.depth, block.steps, block.diverged, block.saturated = 0, 0, 0, 0, 0, 0
     block.stale = max(block.stale, 2 * block.shared)

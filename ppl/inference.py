@@ -66,7 +66,6 @@ class Model(Declarations):
         began = time.perf_counter()
         from ppl.backend import run
         from ppl.backend.kernels import entry
-        from ppl.results.fit import Fit
 
         model = self if data is None else with_data(self, data)
         settings = run.Settings.read(
@@ -79,6 +78,9 @@ class Model(Declarations):
         target = model._planned(method).target
         compiled = time.perf_counter()
         entry.advance()
+        # After the kernels, so that pandas and xarray can reuse the memory that compiling them leaves free.
+        from ppl.results.fit import Fit
+
         loading = compiling - began + time.perf_counter() - compiled
 
         fit = Fit(compiler, target.scheme.plan, settings, run.run(target, settings, starts))

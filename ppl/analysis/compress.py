@@ -42,7 +42,7 @@ def compress(addends: Sequence[Node]) -> list[Node]:
 def _inner_sum(node: Node) -> Node:
     """A sum over all rows compresses wherever it stands, as in log(sum(r^2))."""
     parts = _reduced(node.args[0]) if node.op == "sum" and not node.shape else None
-    return _grand_total(parts) if parts else node
+    return grand_total(parts) if parts else node
 
 
 def split(addends: Sequence[Node]) -> dict[Node, float]:
@@ -217,11 +217,12 @@ def _distributed(weight: _Product, node: Node, shape: Shape, reach: int) -> list
         # The guard that `dist.log_density` puts around a formula, if it is one test for all rows.
         cell = Cells.find(shape, test.columns, 1)
         if cell and (yes := totals(_Product.of(node.args[1], rows))) and (no := totals(_Product(coarse=node.args[2]))):
-            return [apply("where", test.per_cell(cell), _grand_total(yes), _grand_total(no))]
+            return [apply("where", test.per_cell(cell), grand_total(yes), grand_total(no))]
     return None
 
 
-def _grand_total(nodes: list[Node]) -> Node:
+def grand_total(nodes: Sequence[Node]) -> Node:
+    """The sum of every element of `nodes`."""
     return add_all(graph.reduce("sum", node, range(len(node.shape))) for node in nodes)
 
 

@@ -9,12 +9,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ppl.analysis.compress import compress
+from ppl.analysis.compress import compress, grand_total
 from ppl.analysis.conditionals import Addend, Declined
 from ppl.ir import graph
 from ppl.ir.graph import Node, Shape, constant, positions
 from ppl.ir.interpret import evaluate
-from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, gather, move
+from ppl.ir.rewrite import ZERO, apply, broadcast, gather, move
 
 _DEEPEST, _LARGEST = 60, 2000
 # A sum within a row, as over predictors or categories, is written out up to this length.
@@ -109,7 +109,7 @@ def accumulate(values: Node, offsets: Node, rows: Shape, target: Shape) -> Node:
     if rows == target == ():
         return values
     if math.prod(target) == 1:
-        total = add_all(graph.reduce("sum", n, range(len(n.shape))) for n in compress(summands(values, rows)))
+        total = grand_total(compress(summands(values, rows)))
         return move(total, lambda a: a.reshape(target))
     if rows == target and offsets.known and np.array_equal(evaluate(offsets), positions(target)):
         return broadcast(values, target)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import xarray
 
+from ppl.analysis.compress import grand_total
 from ppl.backend.build import Compiler, optimised
 from ppl.backend.chains import map_rows
 from ppl.backend.plan import Plan
 from ppl.backend.run import Run, Settings, check_memory
 from ppl.errors import ModelError
-from ppl.ir.graph import Array, reduce
-from ppl.ir.rewrite import add_all
+from ppl.ir.graph import Array
 from ppl.results import convergence, export
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.variables import Labels
@@ -111,7 +111,7 @@ class Fit:
             "tuning_steps": self.warmup,
         }
         posterior = (self[name].copy() for name in self._chosen(names))
-        total = add_all(reduce("sum", node, range(len(node.shape))) for node in optimised(self._compiler.addends()))
+        total = grand_total(optimised(self._compiler.addends()))
         statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **self._statistics}
         return export.datatree(posterior, statistics, self._statements, attributes)
 

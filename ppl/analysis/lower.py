@@ -82,7 +82,7 @@ class _Lowering:
         elif node.op in ("gather", "extern"):
             self.buffers[node] = Buffer("work", node.size)
             self.readers[node.args[0]].add(None)
-            if node.args[0].known or node.args[0].op == "take":
+            if node.args[0].known or node.args[0].op == "take" or node.args[0].size == 1:
                 self.site((node, 0), node.args[0])
             if node.op == "gather":
                 self.site((node, 1), node.args[1])
@@ -119,7 +119,7 @@ class _Lowering:
         source = node.args[0]
         if (node, 0) not in self.sites:
             return replace(self.load(source), strides=())
-        copy = Buffer("work", source.size)
+        copy = Buffer("work", max(source.size, 2))  # a buffer of one is kept in a register, which has no address
         self.finish(self.sites[node, 0], source, Access.whole(copy, source.shape), "set")
         return Access(copy, 0, ())
 

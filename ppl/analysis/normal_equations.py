@@ -56,6 +56,8 @@ class Sums:
             for k, indices in enumerate(c.indices.T):
                 self.add(scalars, element(values, -1, k), place[indices])
 
-    def node(self) -> Node:
-        known = [apply("multiply", scale, constant(values)) for scale, values in self.known.items()]
-        return broadcast(add_all([*known, *self.others]), (self.size,))
+    def at(self, offsets: Array) -> Node:
+        parts = {scale: values[offsets] for scale, values in self.known.items()}
+        known = [apply("multiply", scale, constant(values)) for scale, values in parts.items() if values.any()]
+        others = [graph.take(add_all(self.others), offsets)] if self.others else []
+        return broadcast(add_all([*known, *others]), offsets.shape)

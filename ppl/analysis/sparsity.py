@@ -1,6 +1,7 @@
 """Plan the elimination of a sparse symmetric matrix with a right-hand side, once for every set of values."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -21,20 +22,49 @@ class Pattern:
 
     size: int
     rank: Array
-    keys: Array
-    tables: Array
+    starts: Array
+    rows: Array
 
     @property
     def entries(self) -> int:
-        return len(self.keys)
+        return len(self.rows)
+
+    @cached_property
+    def columns(self) -> Array:
+        return np.append(np.repeat(np.arange(self.size), np.diff(self.starts)), self.size)
+
+    @cached_property
+    def _keys(self) -> Array:
+        return np.asarray(self.columns * (self.size + 1) + self.rows)
+
+    def entry(self, a: Array, b: Array) -> Array:
+        """Where two places in the order meet."""
+        return np.asarray(np.searchsorted(self._keys, np.minimum(a, b) * (self.size + 1) + np.maximum(a, b)))
 
     def position(self, i: Array, j: Array) -> Array:
-        a, b = self.rank[i], self.rank[j]
-        return np.asarray(np.searchsorted(self.keys, np.minimum(a, b) * (self.size + 1) + np.maximum(a, b)))
+        """Where two unknowns meet."""
+        return self.entry(self.rank[i], self.rank[j])
+
+    def part(self, kept: Array) -> tuple["Pattern", Array]:
+        """The pattern of some columns, which hold all that they update, and where its entries are in this one."""
+        entries, places = np.flatnonzero(np.append(kept, True)[self.columns]), np.cumsum(np.append(kept, True)) - 1
+        starts = np.append(0, np.cumsum(np.diff(self.starts)[kept]))
+        return Pattern(len(starts) - 1, np.arange(len(starts)), starts, places[self.rows[entries]]), entries
 
     def table(self, mode: int) -> Array:
         """What the kernel reads: a header, column starts, row numbers, and the target of each update in turn."""
-        return np.concatenate([[mode, self.size, self.entries, self.tables.size], self.tables]).astype(np.int32)
+        return np.concatenate([[mode, self.size, self.entries, self._tables.size], self._tables]).astype(np.int32)
+
+    @cached_property
+    def _tables(self) -> Array:
+        counts = np.diff(self.starts) - 1
+        pairs = counts * (counts + 1) // 2
+        first_pair, targets = np.cumsum(pairs) - pairs, np.empty(pairs.sum(), np.intp)
+        for count in np.unique(counts):
+            chosen = np.flatnonzero(counts == count)
+            a, b = (self.rows[self.starts[chosen, None] + 1 + k] for k in np.triu_indices(count))
+            targets[first_pair[chosen, None] + np.arange(a.shape[1])] = self.entry(a, b)
+        return np.concatenate([self.starts, self.rows, targets])
 
 
 def elimination_order(structure: sparse.csr_array) -> Array:
@@ -83,14 +113,4 @@ def plan_elimination(structure: sparse.csr_array, most_updates: float) -> Patter
         updates += (len(below) + 1) * (len(below) + 2) // 2
         if updates > most_updates:
             return None
-
-    row_of, start_of = np.array([*rows, size]), np.array(starts)
-    counts = np.diff(start_of) - 1
-    keys = np.append(np.repeat(np.arange(size), counts + 1), size) * (size + 1) + row_of
-    pairs = counts * (counts + 1) // 2
-    first_pair, targets = np.cumsum(pairs) - pairs, np.empty(updates, np.intp)
-    for count in np.unique(counts):
-        chosen = np.flatnonzero(counts == count)
-        a, b = (row_of[start_of[chosen, None] + 1 + k] for k in np.triu_indices(count))
-        targets[first_pair[chosen, None] + np.arange(a.shape[1])] = np.searchsorted(keys, a * (size + 1) + b)
-    return Pattern(size, np.append(np.argsort(order), size), keys, np.concatenate([start_of, row_of, targets]))
+    return Pattern(size, np.append(np.argsort(order), size), np.array(starts), np.array([*rows, size]))

@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import ppl
+from ppl.analysis import elimination
 from ppl.analysis.conditionals import Density
 from ppl.analysis.lower import Layout
 from ppl.backend import build
@@ -178,6 +179,35 @@ def test_identities_in_any_spelling(name, levels):
     check_identities(case)
 
 
+def three_effects(k):
+    v = k.normal("v", k.c, k.scale("spread", shape=3), (k.levels, 3))
+    k.see((v[k.g] * k.X).sum(-1) + k.b * k.w)
+
+
+def classes_in_schools(k):
+    school = k.normal("school", k.a, k.r, k.levels // 2)
+    k.see(k.normal("class", school[np.arange(k.levels) // 2], k.t, k.levels)[k.g] + k.b * k.x)
+
+
+SIDE_BY_SIDE = {
+    **{name: SPELLINGS[name] for name in ("known weights", "log scale", "scale by group", "non-centred", "slopes")},
+    **{name: SPELLINGS[name] for name in ("nested", "crossed", "flat", "empty groups", "scaled linear term")},
+    "three effects": three_effects,
+    "classes in schools": classes_in_schools,
+    "some groups have no slope": lambda k: k.see(k.centred[k.g] + k.u[k.g] * (k.g % 2) * k.x, k.r),
+}
+
+
+@pytest.mark.parametrize("name", SIDE_BY_SIDE)
+def test_identities_when_levels_are_eliminated_side_by_side(name, monkeypatch):
+    stages, found = elimination.stages, []
+    monkeypatch.setattr(elimination, "stages", lambda pattern: found.append(stages(pattern)) or found[-1])
+    monkeypatch.setattr("ppl.analysis.gaussian._LARGEST_DENSE", 0)
+    SIDE_BY_SIDE[name](case := Case(650, 130))
+    check_identities(case)
+    assert found[0][0]
+
+
 @pytest.mark.parametrize("name", ["non-centred", "scale by group", "slopes", "nested", "local trend", "two axes"])
 def test_identities_past_8192_rows_and_levels(name):
     SPELLINGS[name](case := Case(18_000, 9_000))
@@ -210,7 +240,7 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("levels", [5, 40])
+@pytest.mark.parametrize("levels", [5, 40, 100])
 @pytest.mark.parametrize("name", HARD)
 def test_identities_when_ill_conditioned(name, levels):
     HARD[name](case := Case(200, levels))

@@ -6,8 +6,6 @@ from ppl.backend.kernels.native import Pointer, inlined, kernel, shift
 
 _VALUE, _GRADIENT, _DRAW = range(3)
 _HEADER = 4
-# A pivot that has lost this much of its diagonal entry is rounding error.
-_SMALLEST_PIVOT = 1e-15
 # b'Q^-1 b cancels against a sum of squares, and at extreme scales only rounding error is left. Falling short
 # by more than that error keeps it from looking like a peak, where a chain would stick.
 _SHORTFALL = 1 - 1e-13
@@ -26,7 +24,7 @@ def _update(a: Pointer, below: Pointer, table: Pointer, target: int, count: int,
 
 
 @kernel
-def _factor(table: Pointer, source: Pointer, a: Pointer) -> float:
+def _factor(table: Pointer, floors: Pointer, a: Pointer) -> float:
     """Overwrite `a` with D and L. Returns log|Q| - b'Q^-1 b."""
     size, entries = table[1], table[2]
     target = _HEADER + size + 1 + entries
@@ -34,7 +32,7 @@ def _factor(table: Pointer, source: Pointer, a: Pointer) -> float:
     for j in range(size):
         first, end = table[_HEADER + j], table[_HEADER + j + 1]
         pivot = a[first]
-        if not pivot > _SMALLEST_PIVOT * source[first]:
+        if not pivot > floors[j]:
             return math.nan
         if 1e-100 < product < 1e100 and 1e-100 < pivot < 1e100:
             product *= pivot
@@ -92,16 +90,19 @@ def _draw(table: Pointer, a: Pointer, noise: Pointer, values: Pointer) -> None:
 
 
 def eliminate(source: Pointer, table: Pointer, target: Pointer) -> None:
-    """`source` is the entries, then any noise. `target` gets a value, the factors, then a gradient or a draw."""
+    """`source` is the entries, the least that each pivot may be, then any noise.
+
+    `target` gets a value, the factors, then a gradient or a draw.
+    """
     mode, entries = table[0], table[2]
     a, rest = shift(target, 1), shift(target, 1 + entries)
     for k in range(entries):
         a[k] = source[k]
-    target[0] = -0.5 * _factor(table, source, a)
+    target[0] = -0.5 * _factor(table, shift(source, entries), a)
     if mode == _GRADIENT:
         _differentiate(table, a, rest)
     elif mode == _DRAW and math.isnan(target[0]):
-        for j in range(table[1]):
+        for j in range(table[1] + 1):
             rest[j] = math.nan
     elif mode == _DRAW:
-        _draw(table, a, shift(source, entries), rest)
+        _draw(table, a, shift(source, entries + table[1]), rest)

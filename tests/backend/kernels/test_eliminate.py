@@ -57,8 +57,9 @@ class Problem:
     def run(self, mode, noise=()):
         """The value, and what follows the factors. The output starts as NaN, so that nothing can rely on zeros."""
         entries = self.pattern.entries
-        source, table = np.append(np.zeros(entries), noise), self.pattern.table(mode)
+        source, table = np.concatenate([np.zeros(entries + self.size), noise]), self.pattern.table(mode)
         source[self.at] = self.matrix[self.i, self.j]
+        source[entries : entries + self.size] = 1e-15 * source[self.pattern.starts[:-1]]
         extra = {VALUE: 0, GRADIENT: entries, DRAW: self.size + 1}[mode]
         target, before = np.append(np.full(1 + entries + extra, np.nan), [-7.0] * 8), source.copy()
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(entry.elimination().address)
@@ -147,7 +148,7 @@ def test_crossed_factors_fill_in(name):
 
 
 def test_the_budget_counts_updates_exactly(problem):
-    below = np.bincount(problem.pattern.keys // (problem.size + 1)) - 1
+    below = np.bincount(problem.pattern.columns) - 1
     updates = (below * (below + 1) // 2).sum()
     assert plan_elimination(problem.structure, updates) is not None
     assert plan_elimination(problem.structure, updates - 1) is None

@@ -1,12 +1,16 @@
-"""Let the fixed effects absorb what they can of the group effects.
+"""Changes of variables between the fixed effects and the group effects that share a linear predictor.
 
 An intercept can rise by as much as a factor's levels fall, and no likelihood will notice. How far depends on the
-factor's scale, which makes a funnel that standardising each level cannot undo. With `fixed = free - M effect`, where
-M regresses the effect's columns on the fixed ones, the likelihood does not see the levels' mean at all. Any M is a
-valid change of variables, of Jacobian 1.
+factor's scale, which makes a funnel that standardising each level cannot undo. There are two cures. Any matrix M
+makes either a valid change of variables.
+
+- With `fixed = free - M effect`, where M regresses the effect's columns on the fixed ones, the likelihood does not see
+  the levels' mean at all.
+- With M the other way round, the likelihood of a level pins `effect + M fixed`, and the level is standardised for that.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
@@ -15,13 +19,31 @@ from ppl.analysis.affine import affine
 from ppl.analysis.lower import Layout
 from ppl.ir.graph import Array, Node, walk
 
-_MOST_FIXED = 100
+_MOST_FIXED, _MOST_OFFSETS = 100, 32
 
-# For each effect whose mean is absorbed, its M for each fixed unknown.
-Absorption = Mapping[str, Mapping[str, Array]]
+# For each effect, its M for each fixed unknown.
+Matrices = Mapping[str, Mapping[str, Array]]
 
 
-def absorption(fixed: Mapping[str, Node], effects: Mapping[str, Node], likelihood: Sequence[Node]) -> Absorption:
+@dataclass(frozen=True)
+class Couplings:
+    absorbed: Matrices = field(default_factory=dict)
+    offsets: Matrices = field(default_factory=dict)
+
+
+def offsets(fixed: Mapping[str, Node], effects: Mapping[str, Node], likelihood: Sequence[Node]) -> Matrices:
+    layout, count = Layout.of({**fixed, **effects}), sum(node.size for node in fixed.values())
+    if not effects or not 0 < count <= _MOST_OFFSETS:
+        return {}
+    design, found = _design(likelihood, layout), {}
+    for name in effects if np.isfinite(design.data).all() else ():
+        own = design[:, layout.part(name)]
+        slopes = (own.T @ design[:, :count]).toarray() / np.maximum(own.multiply(own).sum(axis=0), 1e-300)[:, None]
+        found[name] = {other: slopes[:, layout.part(other)] for other in fixed if slopes[:, layout.part(other)].any()}
+    return found
+
+
+def absorption(fixed: Mapping[str, Node], effects: Mapping[str, Node], likelihood: Sequence[Node]) -> Matrices:
     layout, count = Layout.of({**fixed, **effects}), sum(node.size for node in fixed.values())
     if not effects or not 0 < count <= _MOST_FIXED:
         return {}

@@ -30,12 +30,14 @@ class Effect:
     """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets.
 
     If the likelihood cannot see the elements' mean, the effect is `absorbed`, and that mean stays non-centred.
+    The likelihood is that of the effect plus its `offset`.
     """
 
     score: Node
     location: Node
     scale: Node
     absorbed: bool = False
+    offset: Node = ZERO
 
     @property
     def curvature(self) -> Node:
@@ -54,7 +56,8 @@ class Effect:
     @cached_property
     def _shift(self) -> Node:
         """The mean, less the prior's location."""
-        slope = apply("subtract", self.pull, apply("multiply", self.curvature, self.location))
+        seen = apply("add", self.location, self.offset)
+        slope = apply("subtract", self.pull, apply("multiply", self.curvature, seen))
         return apply("multiply", slope, apply("square", self.sd))
 
     def _mean(self, node: Node) -> Node:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.analysis.absorb import Absorption
+from ppl.analysis.absorb import Couplings
+from ppl.analysis.bends import bent
 from ppl.analysis.effects import Effect, location_and_scale
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node, constant, positions, reduce, take
+from ppl.ir.graph import Array, Node, constant, positions, reduce, take
 from ppl.ir.ranges import value_range
-from ppl.ir.rewrite import ZERO, apply, broadcast, log_sum_exp, move, substitute
+from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, log_sum_exp, move, substitute
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,15 @@ def transforms(
     priors: Iterable[Statement],
     declared: Container[str] = (),
     effects: Container[str] = (),
-    absorbed: Absorption | None = None,
+    couplings: Couplings | None = None,
+    bending: Container[str] = (),
 ) -> dict[str, Transform]:
-    """Discrete unknowns and those in `declared` keep their scale. Those in `effects` are standardised as well."""
+    """Discrete unknowns and those in `declared` keep their scale.
+
+    Those in `effects` are standardised as well, and those in `bending` bent. `inverse` holds until a bend is set.
+    """
+    priors, couplings = list(priors), couplings or Couplings()
+    plain = transforms(priors, declared, bending=bending) if any(couplings.offsets.values()) else {}
     found: dict[str, Transform] = {}
     values: dict[Node, Node] = {}
     for prior in priors:
@@ -49,24 +56,33 @@ def transforms(
             value, log_jacobian, inverse = _simplex(free)
         else:
             value, log_jacobian, inverse = _between(free, lower, upper)
+        if prior.name in bending:
+            unbent, log_slope = bent(free)
+            value, log_jacobian = substitute([value, log_jacobian], {free: unbent})
+            log_jacobian = apply("add", log_jacobian, log_slope)
         effect = None
         if prior.name in effects:
             location, scale = substitute([x.node for x in location_and_scale(prior) or ()], values)
-            effect = Effect(free, location, scale, prior.name in (absorbed or {}))
+            matrices = couplings.offsets.get(prior.name, {})
+            offset = add_all(_times(matrix, plain[fixed].value, free) for fixed, matrix in matrices.items())
+            effect = Effect(free, location, scale, prior.name in couplings.absorbed, offset)
             value, log_jacobian = substitute([value, log_jacobian], {free: effect.value})
             log_jacobian, inverse = apply("add", log_jacobian, effect.log_jacobian), effect.standardised(inverse)
         found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre, effect)
         values[free] = value
-    for name, matrices in (absorbed or {}).items():
+    for name, matrices in couplings.absorbed.items():
         for fixed, matrix in matrices.items():
             # It goes last, as its inverse reads the effect. Nothing else's transform reads it.
             own = found.pop(fixed)
-            product = reduce("sum", apply("multiply", constant(matrix), move(found[name].value, np.ravel)), [1])
-            share = take(product, positions(own.value.shape))
+            share = _times(matrix, found[name].value, own.value)
             found[fixed] = replace(
                 own, value=apply("subtract", own.value, share), inverse=apply("add", own.inverse, share)
             )
     return found
+
+
+def _times(matrix: Array, x: Node, like: Node) -> Node:
+    return take(reduce("sum", apply("multiply", constant(matrix), move(x, np.ravel)), [1]), positions(like.shape))
 
 
 def _simplex(x: Node) -> tuple[Node, ...]:

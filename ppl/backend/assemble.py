@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ppl.analysis import bends
 from ppl.analysis.conditionals import BaseNoise, Conditional
 from ppl.analysis.effects import Effect
 from ppl.analysis.lower import Layout, lower
@@ -18,7 +19,10 @@ from ppl.backend.samplers import Request
 from ppl.backend.scheme import Block, Scheme
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node, variable, walk
+from ppl.ir.plates import Program
 from ppl.ir.rewrite import ZERO, broadcast, substitute
+
+_COSTLY_GRADIENT = 30_000
 
 
 class CompiledBlock:
@@ -29,13 +33,25 @@ class CompiledBlock:
         self.unknowns = {name: target.scheme.unknowns[name] for name in block.names}
         self.layout = Layout.of(self.unknowns)
         self.effects: dict[str, Effect] = {n: e for n in block.names if (e := target.transforms[n].effect)}
+        self.bent = [name for name in block.names if name in target.scheme.bent]
 
     @cached_property
     def density(self) -> Function:
         """With its gradient, if it is smooth."""
         if not self.spec.smooth:
             return self.value
-        return build.compiled(build.differentiated(self.layout, self._addends, self._target.state))[0]
+        return build.compiled(self._differentiated)[0]
+
+    @cached_property
+    def _differentiated(self) -> Program:
+        return build.differentiated(self.layout, self._addends, self._target.state)
+
+    @cached_property
+    def force(self) -> Function:
+        """The gradient alone, where leaving out the density saves more than compiling again costs."""
+        if self.density.operations < _COSTLY_GRADIENT:
+            return self.density
+        return build.compiled(self._differentiated.without_result())[0]
 
     @cached_property
     def value(self) -> Function:
@@ -48,15 +64,15 @@ class CompiledBlock:
 
     @cached_property
     def probe(self) -> Function:
-        """From a point and a wanted value for every effect: their values, sds, locations, scales and wanted scores."""
+        """From a point and a wanted value for every effect: their values, sds, priors, offsets and wanted scores."""
         wanted = {
             ("wanted", name): variable(("wanted", name), node.shape)
             for name, node in self.unknowns.items()
             if name in self.effects
         }
         pairs = zip(self.effects.values(), wanted.values(), strict=True)
-        parts = [(e.value, e.sd, e.location, e.scale, e.standardised(value)) for e, value in pairs]
-        nodes = [broadcast(part[k], part[0].shape) for k in range(5) for part in parts]
+        parts = [(e.value, e.sd, e.location, e.scale, e.offset, e.standardised(value)) for e, value in pairs]
+        nodes = [broadcast(part[k], part[0].shape) for k in range(6) for part in parts]
         return build.compiled(build.values_program(Layout.of({**self.unknowns, **wanted}), nodes, self._target.state))[
             0
         ]
@@ -77,7 +93,9 @@ class Target:
 
     def __init__(self, priors: Mapping[str, Statement], scheme: Scheme) -> None:
         self.priors, self.scheme = priors, scheme
-        self.transforms = transforms(priors.values(), scheme.drawn_forward, scheme.effects, scheme.absorbed)
+        self.transforms = transforms(
+            priors.values(), scheme.drawn_forward, scheme.effects, scheme.couplings, scheme.bent
+        )
         self._freed = {
             node: self.transforms[name].value for name, node in scheme.unknowns.items() if not node.whole_range
         }
@@ -87,6 +105,8 @@ class Target:
         self._slots: dict[Hashable, Node] = {name: scheme.unknowns[name] for name in [*swept, *priors]}
         for effect in filter(None, (transform.effect for transform in self.transforms.values())):
             self._slots.update({node.detail: node for node in (effect.curvature, effect.pull)})
+        for name in filter(scheme.bent.__contains__, priors):
+            self._slots.update({node.detail: node for node in bends.inputs(scheme.unknowns[name])})
         self._instructions: list[_Instruction] = []
         self._outputs: list[list[Node]] = []
         self._batch: dict[str, Node] = {}
@@ -114,7 +134,7 @@ class Target:
     @cached_property
     def start(self) -> Function:
         """A density over all of `swept` that is finite where a chain may start."""
-        if len(self.scheme.sweep) == 1 and not self.scheme.effects:
+        if len(self.scheme.sweep) == 1 and not self.scheme.effects and not self.scheme.bent:
             return self.blocks[0].density
         unset = {n: broadcast(ZERO, n.shape) for n in self._slots.values() if isinstance(n.detail, tuple)}
         addends = substitute(self.in_free_coordinates(self.scheme.remaining, list(self.swept.starts)), unset)

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.backend import abi
 from ppl.backend.assemble import CompiledBlock
-from ppl.backend.kernels import state
+from ppl.backend.kernels import entry, state
 from ppl.backend.kernels.native import WIDTH
 from ppl.backend.metric import Metric, step_cost
 from ppl.ir.graph import Array
@@ -76,21 +76,27 @@ class Blocks:
     def use(self, kind: int, *, repeats: int = 1, target_accept: float = 0.0) -> None:
         """Change the kernel. With no `target_accept`, the step size stays as it is."""
         assign(self.records, kind=kind, repeats=repeats, target_accept=target_accept, adapted=0, stale=2)
+        if kind == state.HMC:
+            assign(self.records, force=self.code.force.address, force_constants=abi.address(self.code.force.constants))
         if kind > state.HMC:
             assign(self.records, value=self.code.value.address, value_constants=abi.address(self.code.value.constants))
+        if kind > state.INDEPENDENCE:
+            self.records["transition"] = entry.transition(kind).address
 
     def set_metric(self, members: Sequence[int], metric: Metric) -> None:
         n, dense, rank = self.size, metric.kind == "dense", len(metric.stretches)
         rows = self.stride if dense else _padded(rank)
-        rotation = abi.allocate(2 * rows * self.stride).reshape(2, rows, self.stride)
+        rotation = abi.allocate((2 * rows if dense else rows + 1) * self.stride).reshape(-1, self.stride)
         if dense:
-            rotation[:, :n, :n] = metric.rotation(1), metric.rotation(-1)
+            rotation[:n, :n], rotation[rows : rows + n, :n] = metric.rotation(1), metric.rotation(-1)
         else:
-            rotation[:, :rank, :n] = metric.directions, (metric.stretches - 1)[:, None] * metric.directions
+            rotation[:rank, :n], rotation[rows, :rank] = metric.directions, metric.stretches - 1
         self.scales[members] = metric.scale
-        self.records["rank"][members] = state.DENSE if dense else rows
-        self.records["basis"][members] = abi.address(rotation)
-        self.records["weighted_basis"][members] = abi.address(rotation) + rotation[0].nbytes
+        first = abi.address(rotation)
+        second = first + 8 * rows * self.stride
+        fields = {"rank": state.DENSE if dense else rows, "basis": first, "weights": second, "inverse": second}
+        for name, value in fields.items():
+            self.records[name][members] = value
         for member in members:
             self._rotations[member], self.metrics[member] = rotation, metric
 

@@ -10,7 +10,7 @@ from ppl.backend import abi
 from ppl.backend.assemble import Target
 from ppl.backend.blocks import Blocks, assign
 from ppl.backend.codegen.jit import Function
-from ppl.backend.kernels import entry, state
+from ppl.backend.kernels import entry, state, stream
 from ppl.ir.graph import Array
 
 # About a twentieth of a second. Native code ignores Ctrl-C, so it returns to Python this often.
@@ -65,6 +65,9 @@ class Chains:
         self._records = np.zeros(self.count, state.CHAIN)
         self._block_records = np.zeros((len(target.blocks), self.count), state.BLOCK)
         assign(self._records, state=abi.row_addresses(self._memory), work=self.work, cost=target.operations)
+        self._streams = abi.allocate_rows(self.count, 4).view(np.uint64)
+        self._streams[...] = list(map(stream.seeded, rngs))
+        assign(self._records, rng=abi.row_addresses(self._streams))
         assign(self._records, sweep_end=target.sweep_end, recorded=target.recorded, width=target.width)
         self.blocks = [
             Blocks(
@@ -105,7 +108,7 @@ class Chains:
 
         def chunk(k: int, _alive: object = (traces, statistics)) -> None:
             # The arrays go with the call, so that they outlive it even if Ctrl-C unwinds this frame.
-            advance(self._records, self._block_records, self.target.program, k, self.rngs[k], _CHUNK_OPERATIONS)
+            advance(self._records, self._block_records, self.target.program, k, _CHUNK_OPERATIONS)
 
         while unfinished := np.flatnonzero(progress < iterations).tolist():
             list(each(chunk, unfinished))

@@ -56,7 +56,8 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
         [step for step, _ in work.recovery],
         frozenset(barren),
         frozenset(work.effects),
-        work.absorbed,
+        work.couplings,
+        frozenset(work.bent),
     )
 
 

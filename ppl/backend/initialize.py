@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,8 @@ _NEARER = [2.0 * 0.2**k for k in range(24)]
 _SEARCH = [2.0, 0.1, 1.0, 4.0, 1e-3, 8.0, 2.0, 16.0, 1e-6, 40.0, 1e3, 1e6] * 40
 
 Start = tuple[Array, float]
+# Interpreting the priors' centres takes a tenth of a small fit, so a repeat fit remembers them.
+_BASES: WeakKeyDictionary[Target, Start] = WeakKeyDictionary()
 
 
 def starting_points(target: Target, given: Sequence[Mapping[str, Array]], rngs: Sequence[np.random.Generator]) -> Array:
@@ -49,8 +52,13 @@ class _Search:
         ]
         # An unknown that is integrated out has no start. Where a prior's centre reads one, it reads 0.
         self.absent = {name: np.broadcast_to(0.0, shape) for name, shape in target.state.shapes.items()}
+        self.base = (
+            self._likeliest() if self.given else _BASES.get(target) or _BASES.setdefault(target, self._likeliest())
+        )
+
+    def _likeliest(self) -> Start:
         candidates = [self._at(point) for point in (self._prior_centre(), np.zeros(self.layout.size))]
-        self.base = max(candidates, key=lambda start: start[1])
+        return max(candidates, key=lambda start: start[1])
 
     def _named(self, point: Array) -> dict[str, Array]:
         return self.absent | {

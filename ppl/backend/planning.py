@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ppl.analysis import density as terms_of
-from ppl.analysis.absorb import Absorption
+from ppl.analysis.absorb import Couplings
 from ppl.analysis.conditionals import Conditional, Declined, Density
 from ppl.analysis.conjugacy import conjugate, support_name
 from ppl.analysis.effects import location_and_scale
@@ -17,7 +17,6 @@ from ppl.backend.plan import Step
 from ppl.backend.samplers import Request
 from ppl.backend.scheme import Block
 from ppl.dsl.distributions.base import Distribution
-from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, Node, variable
@@ -53,7 +52,8 @@ class Planning:
         self.recovery: list[tuple[Conditional, Step]] = []
         self.spoilt: dict[str, str] = {}
         self.effects: list[str] = []
-        self.absorbed: Absorption = {}
+        self.bent: list[str] = []
+        self.couplings = Couplings()
         self.integrals: set[str] = set()
 
     def asking(self, *methods: str) -> list[str]:
@@ -80,11 +80,10 @@ class Planning:
     @cached_property
     def bounding(self) -> dict[Hashable, str]:
         """Unknowns that move the support of another."""
-        found = {}
+        found: dict[Hashable, str] = {}
         for name in self.left:
             support = distribution(self.priors[name]).support
-            for bound in (support.lower, support.upper) if not support.whole else ():
-                found.update(dict.fromkeys(as_expr(0.0 if bound is None else bound).node.inputs, name))
+            found.update(dict.fromkeys(() if support.whole else support.inputs(), name))
         return found
 
     @cached_property

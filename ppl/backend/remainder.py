@@ -2,14 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 
-from ppl.analysis.absorb import Absorption, absorption
+from ppl.analysis.absorb import Couplings, Matrices, absorption, offsets
 from ppl.analysis.effects import location_and_scale
-from ppl.backend.planning import Planning
+from ppl.backend.planning import Planning, distribution
 from ppl.backend.scheme import Block
 from ppl.errors import ModelError
 
 _LARGEST_SLICED = 8
 _ROWS_PER_LEVEL = 8
+_MOST_BENT = 32
 
 
 def assign_remainder(work: Planning) -> None:
@@ -29,7 +30,9 @@ def assign_remainder(work: Planning) -> None:
     if names := tuple(work.left):
         parents = work.effect_parents(())
         work.effects = [name for name in names if name in parents and parents[name] <= set(names)]
-        work.absorbed = _absorption(work, names, set().union(*(parents[name] for name in work.effects)))
+        work.bent = _bent(work, names)
+        absorbed = _absorption(work, names, set().union(*(parents[name] for name in work.effects)))
+        work.couplings = Couplings(absorbed, _offsets(work, names, absorbed))
         reasons = [f"{work.size(names):,} left. Warm-up picks the metric, and a cheaper kernel if one wins."]
         if work.effects:
             reasons.append(
@@ -40,7 +43,17 @@ def assign_remainder(work: Planning) -> None:
         work.assign(Block(names, "nuts", work.addends(), smooth=True, choose=True), "\n".join(reasons))
 
 
-def _absorption(work: Planning, names: Sequence[str], parents: set[Hashable]) -> Absorption:
+def _bent(work: Planning, names: Sequence[str]) -> list[str]:
+    """The bounded unknowns above the groups, if some prior has an unknown scale."""
+    if not any(map(location_and_scale, work.priors.values())):
+        return []
+    supports = {name: distribution(work.priors[name]).support for name in names if name not in work.effects}
+    bounded = [name for name, support in supports.items() if support.lower is not None and support.total is None]
+    chosen = [name for name in bounded if work.unknowns[name].size <= _MOST_BENT]
+    return chosen if work.size(chosen) <= _MOST_BENT else []
+
+
+def _absorption(work: Planning, names: Sequence[str], parents: set[Hashable]) -> Matrices:
     """Only effects with many rows for each level are pinned tightly enough for their mean to matter."""
     plain = {name: work.unknowns[name] for name in names if name not in parents and work.on_real_line(name)}
     fixed = {name: node for name, node in plain.items() if name not in work.effects}
@@ -53,6 +66,20 @@ def _absorption(work: Planning, names: Sequence[str], parents: set[Hashable]) ->
     }
     likelihood = [addend.node for addend in work.density.of(*effects) if addend.source not in plain]
     return absorption(fixed, effects, likelihood)
+
+
+def _offsets(work: Planning, names: Sequence[str], absorbed: Matrices) -> Matrices:
+    """An offset may read only unknowns whose values no effect changes."""
+    taken = {*work.effects, *(fixed for matrices in absorbed.values() for fixed in matrices)}
+    effects = {name: work.unknowns[name] for name in work.effects if name not in absorbed and work.on_real_line(name)}
+    likelihood = [addend.node for addend in work.density.of(*effects) if addend.source not in effects]
+    read = {name for node in likelihood for name in node.inputs}
+    fixed = {
+        name: work.unknowns[name]
+        for name in names
+        if name in read and name not in taken and not distribution(work.priors[name]).support.inputs()
+    }
+    return offsets(fixed, effects, likelihood)
 
 
 def _discrete_step(work: Planning, name: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ppl.analysis.absorb import Absorption
+from ppl.analysis.absorb import Couplings
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.density import Term
 from ppl.backend.plan import Plan
@@ -38,4 +38,5 @@ class Scheme:
     recovery: Sequence[Conditional]
     drawn_forward: frozenset[str]
     effects: frozenset[str]
-    absorbed: Absorption
+    couplings: Couplings
+    bent: frozenset[str]

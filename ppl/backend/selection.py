@@ -8,10 +8,13 @@ import numpy as np
 from ppl.backend import metric
 from ppl.backend.blocks import Blocks
 from ppl.backend.chains import Window
-from ppl.backend.kernels import state
+from ppl.backend.kernels import hmc, state
+from ppl.ir.graph import Array
 
-_LARGEST_INDEPENDENT, _LARGEST_WIDENED = 20, 3
+LARGEST_INDEPENDENT, _LARGEST_WIDENED = 20, 3
 _LOW_CORRELATION, _HIGH_CORRELATION, _MOST_REPEATS = 0.6, 0.8, 3
+# The lag-one autocorrelation under NUTS that counts as slow.
+_SLOW = 0.3
 # A trial is noisy. Near a tie HMC is kept, since it estimates the spread of the faster coordinates better.
 _MARGIN = 0.7
 # An energy error this large is a near miss of a divergence.
@@ -22,7 +25,7 @@ Trial = Callable[[], Window]
 
 def is_gaussian(window: Window) -> bool:
     """Whether a few gradients are linear in the position, to within a small share of their variance."""
-    if window.positions.shape[2] > _LARGEST_INDEPENDENT:
+    if window.positions.shape[2] > LARGEST_INDEPENDENT:
         return False
     x, g = (a.reshape(-1, a.shape[2]) for a in (window.positions, window.gradients))
     x, g = ((a - a.mean(axis=0)) / a.std(axis=0) for a in (x, g))
@@ -33,7 +36,7 @@ def is_gaussian(window: Window) -> bool:
 
 def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     """Fit a Student-t to `window`, and propose from it."""
-    if block.size > _LARGEST_INDEPENDENT:
+    if block.size > LARGEST_INDEPENDENT:
         return False
     earlier, target = list(block.metrics), block.records["target_accept"][0]
     x, g = (a.reshape(-1, block.size) for a in (window.positions, window.gradients))
@@ -74,29 +77,35 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
 
 def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     """`window` ran under NUTS with the present metric."""
-    # Several short trajectories for the price of one of NUTS, whose half periods leave squares where they were.
+    steps = window.statistics["n_steps"].mean()
+    slow = _correlation(window.positions) > _SLOW
+    # A posterior that is wider than its curvature suggests gets a long trajectory, then a short one. Otherwise several
+    # short ones cost as much as one of NUTS, whose half periods leave squares where they were.
     length = math.pi / 2 / block.records["step_size"].mean() + 0.5
-    block.use(state.HMC, repeats=int(np.clip(round(window.statistics["n_steps"].mean() / length), 1, _MOST_REPEATS)))
+    block.use(state.HMC, repeats=2 if slow else int(np.clip(round(steps / length), 1, _MOST_REPEATS)))
+    block.records["jitter"] = hmc.LONG if slow else hmc.SHORT
     tried = trial()
-    (mine, my_steps), (theirs, their_steps) = (
-        (_correlation(w), w.statistics["n_steps"].mean()) for w in (tried, window)
-    )
-    as_fast = (1 - mine) / (1 + mine) / my_steps > _MARGIN * (1 - theirs) / (1 + theirs) / their_steps
+    mine, theirs = (max(_correlation(w.positions), _correlation(_distances(w))) for w in (tried, window))
+    as_fast = (1 - mine) / (1 + mine) / tried.statistics["n_steps"].mean() > _MARGIN * (1 - theirs) / (
+        1 + theirs
+    ) / steps
     as_far = mine < max(_LOW_CORRELATION, min(theirs + 0.1, _HIGH_CORRELATION))
     # Unlike NUTS, it does not stop before a trajectory goes wrong, so it must hardly ever come near to that.
     safe = (
         np.mean(tried.statistics["max_energy_error"] > NEAR_DIVERGENCE) < 0.02
         and not tried.statistics["diverging"].any()
     )
-    if as_fast and as_far and safe:
+    if safe and (mine < _HIGH_CORRELATION if slow else as_fast and as_far):
         return True
     block.use(state.NUTS)
     return False
 
 
-def _correlation(window: Window) -> float:
-    """The largest lag-one autocorrelation of any coordinate or of its distance from the mean."""
-    centred = window.positions - window.positions.mean(axis=(0, 1))
-    both = np.concatenate([centred, np.abs(centred)], axis=2)
-    jumps = np.square(np.diff(both, axis=1)).mean(axis=(0, 1))
-    return float(np.nan_to_num(1 - jumps / (2 * both.var(axis=(0, 1))), nan=1.0).max())
+def _distances(window: Window) -> Array:
+    return np.abs(window.positions - window.positions.mean(axis=(0, 1)))
+
+
+def _correlation(values: Array) -> float:
+    """The largest lag-one autocorrelation of any coordinate."""
+    jumps = np.square(np.diff(values, axis=1)).mean(axis=(0, 1))
+    return float(np.nan_to_num(1 - jumps / (2 * values.var(axis=(0, 1))), nan=1.0).max())

@@ -14,6 +14,12 @@ _POINTS_PER_CHAIN = 4
 _NUDGE = 1e-3
 
 
+def _median(values: Array) -> Array:
+    """Over chains and draws. NumPy's own takes longer than all the gradients that a small model needs here."""
+    ordered = np.sort(values.reshape(-1, values.shape[2]), axis=0)
+    return np.asarray(0.5 * (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]))
+
+
 def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
     """Set each effect's curvature and pull, and return the window in the new coordinates. No value changes."""
     code = block.code
@@ -28,23 +34,23 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
     gradients = partial(each, code.density)
 
     def probe(points: Array, wanted: Array) -> Array:
-        """(value, sd, location, scale, the score that gives `wanted`), each as (chain, draw, effect)."""
+        """(value, sd, location, scale, offset, the score that gives `wanted`), each as (chain, draw, effect)."""
         points = np.concatenate([points, wanted], axis=2)
         outputs = each(code.probe, points)
-        return np.moveaxis(outputs.reshape(*points.shape[:2], 5, -1), 2, 0)
+        return np.moveaxis(outputs.reshape(*points.shape[:2], 6, -1), 2, 0)
 
     positions = window.positions.copy()
     before = probe(positions, positions[..., at])
     recent = np.s_[:, -1 : -3 * _POINTS_PER_CHAIN : -3]
-    points, (value, sd, location, scale) = positions[recent], before[:4, *recent]
-    slopes, bends = gradients(points), np.zeros(points.shape)
+    points, (value, sd, location, scale, offset) = positions[recent], before[:5, *recent]
+    slopes, curves = gradients(points), np.zeros(points.shape)
     for part in parts:
         # With random signs, what an element's neighbours add to its difference averages out.
         nudge = np.zeros(points.shape)
         nudge[..., part] = chains.rngs[0].choice([-_NUDGE, _NUDGE], nudge[..., part].shape)
-        bends[..., part] = (slopes - gradients(points + nudge))[..., part] / nudge[..., part]
-    curvature = np.maximum(np.median(bends[..., at] / sd**2 - scale**-2, axis=(0, 1)), 0)
-    pull = np.median(slopes[..., at] / sd + (value - location) / scale**2 + curvature * value, axis=(0, 1))
+        curves[..., part] = (slopes - gradients(points + nudge))[..., part] / nudge[..., part]
+    curvature = np.maximum(_median(curves[..., at] / sd**2 - scale**-2), 0)
+    pull = _median(slopes[..., at] / sd + (value - location) / scale**2 + curvature * (value + offset))
     curvature, pull = (np.where(np.isfinite(curvature + pull), values, 0) for values in (curvature, pull))
     for effect, part in zip(code.effects.values(), parts, strict=True):
         own = (at >= part[0]) & (at <= part[-1])
@@ -57,7 +63,7 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
 
     # An effect's prior may hold another effect, so each pass settles one more level.
     for _ in parts:
-        positions[..., at] = probe(positions, before[0])[4]
+        positions[..., at] = probe(positions, before[0])[5]
     block.place(np.where(np.isfinite(positions[:, -1]), positions[:, -1], 0))
     block.scales[:, at] = 1
     return replace(window, positions=positions, gradients=gradients(positions))

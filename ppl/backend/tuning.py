@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ppl.backend import metric
+from ppl.backend.bending import rebend
 from ppl.backend.blocks import Blocks, assign
 from ppl.backend.chains import Chains, Window, map_rows
 from ppl.backend.kernels import state
@@ -72,6 +73,10 @@ class Tuner:
 
     def restandardize(self, window: Window) -> Window:
         return restandardize(self.chains, self.block, window) if self.block.code.effects else window
+
+    def rebend(self, window: Window) -> Window:
+        settled = self.block.code.bent and window.positions.shape[1] >= _FEWEST_TO_JUDGE
+        return rebend(self.chains, self.block, window) if settled and len(self.companies(window)) == 1 else window
 
     def fit_metric(self, window: Window) -> None:
         block, companies = self.block, self.companies(window)

@@ -24,6 +24,13 @@ _LONGEST = 1500
 _HIGHER_TARGETS = (0.9, 0.95)
 # Warm-up is too short to meet a rare divergence, but it meets the near misses that go with one.
 _RARE = 0.004
+_FEW_STEPS, _LARGEST_RETRIED = 20, 8
+
+
+def _is_easy(window: Window) -> bool:
+    """Whether trajectories are short already, in a block too large to finish early with independent proposals."""
+    is_large = window.positions.shape[2] > selection.LARGEST_INDEPENDENT
+    return is_large and bool(window.statistics["n_steps"].mean() < _FEW_STEPS)
 
 
 class WarmUp:
@@ -55,7 +62,11 @@ class WarmUp:
     def _run_as_needed(self) -> None:
         while self._rising(self._explore(_EXPLORATION)) and self._more(_EXPLORATION, within=_LONGEST // 4):
             pass
+        early: list[Window] = []
         for stage, (draws, depth) in enumerate(_WINDOWS[:-1], 1):
+            if stage == 2 and early and all(map(_is_easy, early)):
+                self.extend(-draws)
+                continue
             while self._rising(early := self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
                 pass
             # A posterior that is plainly Gaussian needs few draws to fit a proposal to.
@@ -65,7 +76,10 @@ class WarmUp:
                 return
         last = self._until_stable(*_WINDOWS[-1])
         self._use_own_kernels()
-        if self._propose_independently(last):
+        # In many dimensions, a proposal that failed once will not be saved by a few more draws.
+        if (
+            len(last) > 1 or all(t.block.size <= _LARGEST_RETRIED for t in self.tuners)
+        ) and self._propose_independently(last):
             self.extend(-_SETTLING)
             return
         for k, window in enumerate(self._settle_cautiously(last)):
@@ -143,6 +157,7 @@ class WarmUp:
         for k, tuner in enumerate(self.tuners):
             if depth < DEEPEST_TREE:
                 windows[k] = tuner.restandardize(windows[k])
+            windows[k] = tuner.rebend(windows[k])
             tuner.fit_metric(windows[k])
         return windows
 

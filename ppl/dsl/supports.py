@@ -1,6 +1,7 @@
 """The values that a variable or a parameter may take, declared as data."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,10 @@ class Support:
             gap = gap + np.zeros(x.shape) if gap.node.known else gap
             tests.append((gap < 1e-6, "part of a row that sums to", self.total))
         return tests
+
+    def inputs(self) -> frozenset[Hashable]:
+        """The unknowns that move its bounds."""
+        return frozenset().union(*(as_expr(x).node.inputs for x in (self.lower, self.upper) if x is not None))
 
     def range(self) -> Range:
         """Bounds on the values that hold whatever the unknowns are."""

@@ -161,6 +161,17 @@ class Program:
     output: Buffer
     result: Buffer
 
+    def without_result(self) -> Program:
+        """The program less whatever only its result needs."""
+        needed, plates = {self.output}, list[Plate]()
+        for plate in reversed(self.plates):
+            if not any(isinstance(step, Call) for step in plate.steps):
+                plate = replace(plate, stores=[s for s in plate.stores if s.access.buffer in needed]).pruned()
+            if plate.stores:
+                needed.update(access.buffer for access in plate.accesses())
+                plates.append(plate)
+        return replace(self, plates=plates[::-1])
+
     @property
     def operations(self) -> int:
         """A count of scalar operations for one call: the planner's measure of cost."""

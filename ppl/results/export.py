@@ -1,6 +1,7 @@
 """A fit in the layout that ArviZ reads."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,23 @@ _COUNTS, _FLAGS = ("tree_depth", "n_steps"), ("diverging", "reached_max_treedept
 SAMPLE_DIMS = ("chain", "draw")
 
 
+def _index(dim: str, labels: Array) -> PandasIndex:
+    return PandasIndex(pd.Index(labels, dtype=labels.dtype), dim, labels.dtype)
+
+
+@lru_cache(maxsize=8)
+def _counting(dim: str, length: int) -> PandasIndex:
+    return _index(dim, np.arange(length))
+
+
 def labelled(labels: Labels, values: Array) -> xarray.DataArray:
     """Draws, as (chain, draw, ...), or a single value."""
     leading = values.shape[: values.ndim - len(labels.coords)]
-    coords = {**dict(zip(SAMPLE_DIMS, map(np.arange, leading), strict=False)), **labels.coords}
     # The usual constructor checks and copies for half a millisecond, which is much of a small fit.
-    indexes: dict[Any, Any] = {dim: PandasIndex(pd.Index(x, dtype=x.dtype), dim, x.dtype) for dim, x in coords.items()}
+    indexes: dict[Any, Any] = {dim: _counting(dim, n) for dim, n in zip(SAMPLE_DIMS, leading, strict=False)}
+    indexes |= {dim: _index(dim, x) for dim, x in labels.coords.items()}
     variables = {dim: index.create_variables()[dim] for dim, index in indexes.items()}
-    data = xarray.Variable(tuple(coords), values, fastpath=True)
+    data = xarray.Variable(tuple(indexes), values, fastpath=True)
     return xarray.DataArray(data, variables, name=labels.name, indexes=indexes, fastpath=True)
 
 

@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import ppl
+from ppl.backend import build
 from ppl.backend.build import Compiler, Options
 from ppl.dsl.model import statements
 
@@ -155,6 +156,16 @@ def test_options_agree_with_scipy(name, n):
         value, gradient = compiled(model, **options).caller()(flat)
         assert value == pytest.approx(expected, rel=1e-11)
         np.testing.assert_allclose(gradient, plain[1], rtol=1e-10, atol=1e-10)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_gradient_alone_is_the_same_for_less_work(name):
+    compiler = Compiler(statements(declare(CASES[name], dataset(40))))
+    program = build.gradient_program(compiler.layout, compiler.addends())
+    both, alone = build.compiled(program, program.without_result())
+    np.testing.assert_allclose(alone.caller()(point())[1], both.caller()(point())[1], rtol=1e-12, atol=1e-12)
+    assert alone.operations < both.operations
+    assert alone.work_size <= both.work_size
 
 
 @pytest.mark.parametrize("name", COMPRESSIBLE)

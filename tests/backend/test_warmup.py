@@ -100,6 +100,23 @@ def test_centred_logistic_effects_have_no_funnel(trials):
     assert_moments(m.fit(seed=1)["tau"], *moments(taus, log_density))
 
 
+@pytest.mark.parametrize("prior", [ppl.HalfNormal(1), ppl.Uniform(0, 5), ppl.LogNormal(-2, 0.5)])
+def test_a_level_for_each_row_beside_an_intercept(prior):
+    counts = np.random.default_rng(1).poisson(200, 25)
+    m = ppl.Model()
+    effect = m.prior("effect", ppl.Normal(0, m.prior("tau", prior)), shape=25)
+    m.observe("y", ppl.Poisson(ppl.exp(m.prior("a", ppl.Uniform(-20, 20)) + effect)), counts)
+    fit = m.fit(seed=1)
+
+    taus, a, z = np.linspace(0.0005, 0.2, 200), np.linspace(5.15, 5.45, 121), np.linspace(-6, 6, 101)
+    rates = np.exp(a[:, None, None] + taus[:, None] * z)
+    log_density = prior.log_density(taus) + sum(
+        special.logsumexp(y * np.log(rates) - rates - z**2 / 2, axis=2) for y in counts
+    )
+    assert_moments(fit["tau"], *moments(taus, special.logsumexp(log_density, axis=0)))
+    assert_moments(fit["a"], *moments(a, special.logsumexp(log_density, axis=1)))
+
+
 @pytest.mark.parametrize("seed", range(12))
 @pytest.mark.parametrize("mean_prior", [ppl.Normal(0, 5), ppl.StudentT(30, 0, 5)])
 @pytest.mark.parametrize("third_scale", [False, True])

@@ -12,11 +12,19 @@ import numba
 from numba import types
 from numba.core import event
 
-from ppl.backend.kernels import sweep
+from ppl.backend.kernels import discrete, metropolis, slicing, state, sweep
 from ppl.backend.kernels.eliminate import eliminate
+from ppl.backend.kernels.native import WORDS
 from ppl.backend.kernels.state import BLOCK, CHAIN
 
 _LOCK = threading.Lock()
+# Few plans need these, so each is compiled only when one does.
+_TRANSITIONS = {
+    state.METROPOLIS: metropolis.random_walk,
+    state.SLICE: slicing.transition,
+    state.ENUMERATE: discrete.enumerate_each,
+    state.WALK: discrete.walk,
+}
 
 
 class _Announcer(event.Listener):
@@ -28,7 +36,7 @@ class _Announcer(event.Listener):
         if not _Announcer.announced:
             _Announcer.announced = True
             print(
-                "ppl: compiling the sampler for this machine. This takes about ten seconds, once.",
+                "ppl: compiling the sampler for this machine. This takes up to ten seconds, once.",
                 file=sys.stderr,
             )
 
@@ -57,7 +65,7 @@ def _compile(decorator: Any, signature: Any, function: Any, **options: Any) -> A
 def advance() -> Any:
     """`sweep.advance`, ready to call. Like `map_rows`, it checks no types and releases the GIL."""
     arrays = numba.from_dtype(CHAIN)[::1], numba.from_dtype(BLOCK)[:, ::1], types.intp[:, ::1]
-    signature = (*arrays, types.intp, types.NumPyRandomGeneratorType("NumPyRandomGeneratorType"), types.intp)
+    signature = (*arrays, types.intp, types.intp)
     return _compile(numba.njit, signature, sweep.advance, nogil=True).get_overload(signature)
 
 
@@ -65,6 +73,16 @@ def advance() -> Any:
 def map_rows() -> Any:
     signature = (types.UniTuple(types.intp, 8),)
     return _compile(numba.njit, signature, sweep.map_rows, nogil=True).get_overload(signature)
+
+
+def as_transition(function: Any) -> Any:
+    """A function of a block and a stream, as a C function."""
+    return _compile(numba.cfunc, types.void(numba.from_dtype(BLOCK), WORDS), function)
+
+
+@cache
+def transition(kind: int) -> Any:
+    return as_transition(_TRANSITIONS[kind])
 
 
 @cache

@@ -6,8 +6,8 @@ Positions and gradients stay in the model's coordinates; momenta and forces are 
 from typing import Any
 
 from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, shift, splat, store, total
-from ppl.backend.kernels.noise import fill_normal
-from ppl.backend.kernels.state import DENSE, FRONT, POINT, PROJECTED, SCRATCH
+from ppl.backend.kernels.state import DENSE, FRONT, POINT, SCRATCH
+from ppl.backend.kernels.stream import fill_normal
 
 # The energy error past which a trajectory has diverged.
 DIVERGENCE = 1000.0
@@ -34,12 +34,13 @@ def combine_rows(matrix: Pointer, rows: int, columns: int, weights: Pointer, tar
 
 @kernel
 def rotate(block: Any, source: Pointer, target: Pointer) -> None:
-    """target = R source, where R is `basis` if dense, else I + weighted_basis' basis."""
-    n, basis = block.stride, doubles(block.basis)
+    """target = R source, where R is `basis` if dense, else I + basis' diag(weights) basis."""
+    n, basis, weights = block.stride, doubles(block.basis), doubles(block.weights)
     if block.rank == DENSE:
         combine_rows(basis, n, n, source, target)
         return
-    projected = row(block, PROJECTED)
+    so_far = source
+    # Four rows are used twice while they are still in the nearest cache.
     for k in range(0, block.rank, 4):
         rows_at = shift(basis, k * n)
         a = b = c = d = splat(0.0)
@@ -49,15 +50,12 @@ def rotate(block: Any, source: Pointer, target: Pointer) -> None:
             b += load(rows_at, n + i) * part
             c += load(rows_at, 2 * n + i) * part
             d += load(rows_at, 3 * n + i) * part
-        projected[k], projected[k + 1], projected[k + 2], projected[k + 3] = (
-            total(a),
-            total(b),
-            total(c),
-            total(d),
-        )
-    combine_rows(doubles(block.weighted_basis), block.rank, n, projected, target)
-    for i in range(0, n, WIDTH):
-        store(target, i, load(target, i) + load(source, i))
+        a, b = splat(total(a) * weights[k]), splat(total(b) * weights[k + 1])
+        c, d = splat(total(c) * weights[k + 2]), splat(total(d) * weights[k + 3])
+        for i in range(0, n, WIDTH):
+            half = load(so_far, i) + a * load(rows_at, i) + b * load(rows_at, n + i)
+            store(target, i, half + c * load(rows_at, 2 * n + i) + d * load(rows_at, 3 * n + i))
+        so_far = target
 
 
 @kernel
@@ -72,7 +70,7 @@ def set_force(block: Any, end: Pointer) -> None:
 
 
 @kernel
-def draw_momentum(block: Any, rng: Any) -> None:
+def draw_momentum(block: Any, rng: Pointer) -> None:
     momentum = row(block, FRONT + 2)
     store(momentum, block.stride - WIDTH, splat(0.0))  # a divergence can leave NaN in the padding
     fill_normal(rng, momentum, block.size)
@@ -99,16 +97,26 @@ def kick(end: Pointer, n: int, time: float) -> float:
 
 
 @kernel
-def leapfrog(block: Any, end: Pointer, step: float) -> tuple[float, float]:
-    """Move an end by one step. Returns its log density and its energy."""
+def _drift(block: Any, end: Pointer, time: float) -> None:
     n, scale = block.stride, doubles(block.scale)
-    kick(end, n, 0.5 * step)
     velocity = shift(end, 2 * n)
     if block.rank:
         rotate(block, velocity, row(block, SCRATCH))
         velocity = row(block, SCRATCH)
     for i in range(0, n, WIDTH):
-        store(end, i, load(end, i) + splat(step) * load(scale, i) * load(velocity, i))
-    log_density = call(block.density, end, shift(end, n), block.density_constants, block.work)
-    set_force(block, end)
+        store(end, i, load(end, i) + splat(time) * load(scale, i) * load(velocity, i))
+
+
+@kernel
+def leapfrog(block: Any, end: Pointer, step: float, steps: int) -> tuple[float, float]:
+    """Move an end by some steps. Returns its log density and its energy, which only the last step computes."""
+    n, log_density = block.stride, 0.0
+    for k in range(steps):
+        kick(end, n, step if k else 0.5 * step)
+        _drift(block, end, step)
+        if k < steps - 1:
+            call(block.force, end, shift(end, n), block.force_constants, block.work)
+        else:
+            log_density = call(block.density, end, shift(end, n), block.density_constants, block.work)
+        set_force(block, end)
     return log_density, kick(end, n, 0.5 * step) - log_density

@@ -5,8 +5,9 @@ from typing import Any
 
 from ppl.backend.kernels.leapfrog import combine_rows, rotate, row
 from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, splat, store, total
-from ppl.backend.kernels.noise import fill_normal, log_gamma
+from ppl.backend.kernels.noise import log_gamma
 from ppl.backend.kernels.state import CANDIDATE, CENTRE, INNER, POINT, SCRATCH
+from ppl.backend.kernels.stream import fill_normal, uniform
 
 
 @kernel
@@ -36,17 +37,16 @@ def accept(block: Any, log_density: float) -> None:
 
 
 @kernel
-def _decide(block: Any, rng: Any, log_density: float, log_correction: float) -> bool:
+def _decide(block: Any, rng: Pointer, log_density: float, log_correction: float) -> bool:
     chance = math.exp(min(log_density - block.log_density + log_correction, 0.0))
     block.acceptance += chance / block.repeats
-    accepted = rng.random() < chance
+    accepted = uniform(rng) < chance
     if accepted:
         accept(block, log_density)
     return accepted
 
 
-@kernel
-def random_walk(block: Any, rng: Any) -> None:
+def random_walk(block: Any, rng: Pointer) -> None:
     noise = row(block, INNER)
     for _ in range(block.repeats):
         fill_normal(rng, noise, block.size)
@@ -62,12 +62,12 @@ def _log_proposal(block: Any, whitened: Pointer, stretch: float) -> float:
 
 
 @kernel
-def independence(block: Any, rng: Any) -> None:
+def independence(block: Any, rng: Pointer) -> None:
     """Propose from a Student-t about CENTRE, shaped by a dense metric."""
     point, centre, noise, scratch = row(block, POINT), row(block, CENTRE), row(block, INNER), row(block, SCRATCH)
     for i in range(block.stride):
         scratch[i] = (point[i] - centre[i]) / doubles(block.scale)[i] if i < block.size else 0.0
-    combine_rows(doubles(block.weighted_basis), block.stride, block.stride, scratch, noise)
+    combine_rows(doubles(block.inverse), block.stride, block.stride, scratch, noise)
     current = _log_proposal(block, noise, 1.0)
     for _ in range(block.repeats):
         fill_normal(rng, noise, block.size)

@@ -21,6 +21,7 @@ kernel: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS)
 inlined: Callable[[Callable[..., Any]], Any] = njit(**_OPTIONS, forceinline=True)
 
 _DOUBLES = types.CPointer(types.float64)
+WORDS = types.CPointer(types.uint64)
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 
 
@@ -65,6 +66,10 @@ def _doubles(builder: Any, address: Any) -> Any:
     return builder.inttoptr(address, ir.DoubleType().as_pointer())
 
 
+def _words(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, ir.IntType(64).as_pointer())
+
+
 def _shift(builder: Any, pointer: Any, offset: Any) -> Any:
     return builder.gep(pointer, [offset])
 
@@ -91,6 +96,7 @@ def _total(builder: Any, vector: Any) -> Any:
 
 
 doubles = _primitive(_doubles, _DOUBLES(types.intp))
+words = _primitive(_words, WORDS(types.intp))
 shift = _primitive(_shift, _DOUBLES(_DOUBLES, types.intp))
 load = _primitive(_load, _QUAD(_DOUBLES, types.intp))
 store = _primitive(_store, _QUAD(_DOUBLES, types.intp, _QUAD))
@@ -109,7 +115,18 @@ def _call(_context: Any, function: Any, source: Any, target: Any, constants: Any
     return types.float64(types.intp, _DOUBLES, _DOUBLES, types.intp, types.intp), generate
 
 
+def _transit(_context: Any, function: Any, block: Any, rng: Any) -> Any:
+    """Run a kernel that was compiled apart, by `entry.transition`. A record is passed as its address."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args[1:]])
+        builder.call(builder.inttoptr(args[0], kind.as_pointer()), args[1:])
+
+    return types.void(types.intp, block, WORDS), generate
+
+
 call: Any = intrinsic(_call)
+transit: Any = intrinsic(_transit)
 
 
 @kernel

@@ -1,27 +1,21 @@
 """The base noises that exact draws are written over."""
 
 import math
-from typing import Any
 
 from ppl.backend.kernels.native import Pointer, kernel
 from ppl.backend.kernels.state import BINOMIAL, LOG_GAMMA, NORMAL, POISSON, UNIFORM
+from ppl.backend.kernels.stream import fill_normal, normal, uniform
 
 
 @kernel
-def fill_normal(rng: Any, target: Pointer, count: int) -> None:
-    for i in range(count):
-        target[i] = rng.standard_normal()
-
-
-@kernel
-def log_gamma(rng: Any, shape: float) -> float:
+def log_gamma(rng: Pointer, shape: float) -> float:
     """The logarithm of a Gamma(shape, 1) draw, by Marsaglia and Tsang (2000). The draw itself may round to 0."""
     if not 0 < shape < math.inf:
         return math.nan
-    boost = math.log(1 - rng.random()) / shape if shape < 1 else 0.0
+    boost = math.log(1 - uniform(rng)) / shape if shape < 1 else 0.0
     d = shape + (shape < 1) - 1 / 3
     while True:
-        z, u = rng.standard_normal(), rng.random()
+        z, u = normal(rng), uniform(rng)
         step = z / math.sqrt(9 * d)
         if step > -1:
             log_cube = 3 * math.log1p(step)
@@ -30,7 +24,7 @@ def log_gamma(rng: Any, shape: float) -> float:
 
 
 @kernel
-def _binomial(rng: Any, n: float, p: float) -> float:
+def _binomial(rng: Pointer, n: float, p: float) -> float:
     """Halve the trials at their median order statistic, which is a beta draw, until few are left (Devroye 1986)."""
     if not (0 <= n < math.inf and 0 <= p <= 1):
         return math.nan
@@ -43,12 +37,12 @@ def _binomial(rng: Any, n: float, p: float) -> float:
         else:
             n, p = rank - 1, p / median
     for _ in range(int(n)):
-        successes += rng.random() < p
+        successes += uniform(rng) < p
     return successes
 
 
 @kernel
-def _poisson(rng: Any, mean: float) -> float:
+def _poisson(rng: Pointer, mean: float) -> float:
     """Count the arrivals of a unit process before time `mean`, skipping ahead by gamma draws (Devroye 1986)."""
     if not 0 <= mean < math.inf:
         return math.nan
@@ -59,20 +53,20 @@ def _poisson(rng: Any, mean: float) -> float:
         if time > mean:
             return count + _binomial(rng, skipped - 1, mean / time)
         count, mean = count + skipped, mean - time
-    left, floor = rng.random(), math.exp(-mean)
+    left, floor = uniform(rng), math.exp(-mean)
     while left > floor:
-        count, left = count + 1, left * rng.random()
+        count, left = count + 1, left * uniform(rng)
     return count
 
 
 @kernel
-def fill(rng: Any, kind: int, target: Pointer, count: int, a: Pointer, b: Pointer) -> None:
+def fill(rng: Pointer, kind: int, target: Pointer, count: int, a: Pointer, b: Pointer) -> None:
     if kind == NORMAL:
         fill_normal(rng, target, count)
         return
     for i in range(count):
         if kind == UNIFORM:
-            target[i] = max(rng.random(), 2.0**-54)
+            target[i] = max(uniform(rng), 2.0**-54)
         elif kind == LOG_GAMMA:
             target[i] = log_gamma(rng, a[i])
         elif kind == POISSON:

@@ -6,6 +6,7 @@ from typing import Any
 from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, leapfrog, row
 from ppl.backend.kernels.native import WIDTH, Pointer, copy, kernel, load, shift, splat, store, total
 from ppl.backend.kernels.state import BACK, CANDIDATE, FRONT, INNER, LEVELS, PARTIAL, POINT, TOTAL
+from ppl.backend.kernels.stream import uniform
 
 # Weights are relative to the start. Only a chain still falling towards the posterior can gain this much.
 _LARGEST_LOG_WEIGHT = 600.0
@@ -40,7 +41,7 @@ def _merge(
 
 
 @kernel
-def transition(block: Any, rng: Any, directions: int) -> None:
+def transition(block: Any, rng: Pointer, directions: int) -> None:
     """Move the block's point, from the momentum in FRONT. Bit k of `directions` is the way of doubling k."""
     n = block.stride
     point, candidate, back, front = (
@@ -66,7 +67,7 @@ def transition(block: Any, rng: Any, directions: int) -> None:
         new_weight = candidate_density = candidate_energy = 0.0
 
         for leaf in range(1 << depth):
-            log_density, energy = leapfrog(block, end, step)
+            log_density, energy = leapfrog(block, end, step, 1)
             steps += 1
             if not -math.inf < energy - start < DIVERGENCE:
                 diverged, worst = True, math.inf
@@ -75,7 +76,7 @@ def transition(block: Any, rng: Any, directions: int) -> None:
             leaf_weight = math.exp(min(start - energy, _LARGEST_LOG_WEIGHT))
             accepted += min(leaf_weight, 1.0)
             new_weight += leaf_weight
-            if leaf == 0 or rng.random() * new_weight < leaf_weight:
+            if leaf == 0 or uniform(rng) * new_weight < leaf_weight:
                 copy(end, candidate, 2 * n)
                 candidate_density, candidate_energy = log_density, energy
 
@@ -96,7 +97,7 @@ def transition(block: Any, rng: Any, directions: int) -> None:
         if turned or diverged:
             break
         depth += 1
-        if rng.random() * weight < new_weight:
+        if uniform(rng) * weight < new_weight:
             copy(candidate, point, 2 * n)
             block.log_density, block.energy = candidate_density, candidate_energy
         weight += new_weight

@@ -14,7 +14,7 @@ def _record(integers: Sequence[str], reals: Sequence[str] = ()) -> Any:
 
 CHAIN = _record(
     [
-        *("state", "work", "trace"),  # addresses
+        *("state", "work", "trace", "rng"),  # addresses
         *("sweep_end", "recorded", "width"),  # where the sweep's instructions end, and which values to record
         *("mode", "thin", "cost"),
         *("iteration", "iterations"),  # done and wanted in the current run
@@ -25,8 +25,10 @@ CHAIN = _record(
 BLOCK = _record(
     [
         *("density", "density_constants", "value", "value_constants", "work"),  # with and without a gradient
+        *("force", "force_constants"),  # the gradient alone
         "vectors",  # the rows named below, each `stride` long
-        *("scale", "basis", "weighted_basis"),  # the metric
+        *("scale", "basis", "weights", "inverse"),  # the metric
+        "transition",  # the kernel, unless it is one that `sweep` holds itself
         *("trace", "statistics"),  # where the current run writes
         *("kind", "size", "stride", "rank", "max_depth", "cost"),
         "repeats",  # proposals in one transition
@@ -35,7 +37,10 @@ BLOCK = _record(
         "adapted",  # how many transitions the step size has learnt from
         *("depth", "steps", "diverged", "saturated"),  # of the last transition
     ],
-    ["log_density", "step_size", "target_accept", "freedom", "nuts_share", "acceptance", "energy", "energy_error"],
+    [
+        *("log_density", "step_size", "target_accept", "freedom", "jitter", "nuts_share"),
+        *("acceptance", "energy", "energy_error"),
+    ],
 )
 
 # What a run does after each sweep.
@@ -50,13 +55,13 @@ MOVE = 2  # block `a`
 NOISES = ("normal", "uniform", "log_gamma", "poisson", "binomial")  # parameters at `a` and `b`
 NORMAL, UNIFORM, LOG_GAMMA, POISSON, BINOMIAL = range(3, 8)
 
-# The rank of a metric whose `basis` is the whole matrix. Its `weighted_basis` is then the inverse.
+# The rank of a metric whose `basis` is the whole matrix. Only then is its `inverse` set.
 DENSE = -1
 
 # Rows of `vectors`. A point is a position and a gradient; an end of a trajectory is a point, its momentum
 # and its force. Each level of the tree holds a first momentum, a last momentum and a sum of momenta.
 POINT, CANDIDATE, PREVIOUS, BACK, FRONT = 0, 2, 4, 6, 10
-INNER, TOTAL, PARTIAL, SCRATCH, PROJECTED, CENTRE, LOWER, UPPER, LEVELS = range(14, 23)
+INNER, TOTAL, PARTIAL, SCRATCH, CENTRE, LOWER, UPPER, LEVELS = range(14, 22)
 
 STATISTICS = (
     *("lp", "energy", "acceptance_rate", "step_size", "tree_depth", "max_energy_error"),

@@ -2,18 +2,19 @@
 
 from typing import Any
 
-from ppl.backend.kernels import discrete, hmc, metropolis, noise, nuts, slicing, state
+from ppl.backend.kernels import hmc, metropolis, noise, nuts, state
 from ppl.backend.kernels.adaptation import adapt_scale, adapt_step_size
 from ppl.backend.kernels.leapfrog import draw_momentum, row
-from ppl.backend.kernels.native import Pointer, call, copy, doubles, kernel, shift
+from ppl.backend.kernels.native import Pointer, call, copy, doubles, kernel, shift, transit, words
+from ppl.backend.kernels.stream import uniform
 
 _STATISTICS = len(state.STATISTICS)
 
 
 @kernel
-def _move(block: Any, rng: Any) -> None:
+def _move(block: Any, rng: Pointer) -> None:
     kind, point = block.kind, row(block, state.POINT)
-    if state.HMC <= kind <= state.INDEPENDENCE and rng.random() < block.nuts_share:
+    if state.HMC <= kind <= state.INDEPENDENCE and uniform(rng) < block.nuts_share:
         kind = state.NUTS
     block.acceptance, block.energy_error, block.depth, block.steps, block.diverged, block.saturated = 0, 0, 0, 0, 0, 0
     block.stale = max(block.stale, 2 * block.shared)
@@ -28,19 +29,13 @@ def _move(block: Any, rng: Any) -> None:
 
     if kind == state.NUTS:
         draw_momentum(block, rng)
-        nuts.transition(block, rng, int(rng.random() * 2.0**32))
+        nuts.transition(block, rng, int(uniform(rng) * 2.0**32))
     elif kind == state.HMC:
         hmc.transition(block, rng)
     elif kind == state.INDEPENDENCE:
         metropolis.independence(block, rng)
-    elif kind == state.METROPOLIS:
-        metropolis.random_walk(block, rng)
-    elif kind == state.SLICE:
-        slicing.transition(block, rng)
-    elif kind == state.ENUMERATE:
-        discrete.enumerate_each(block, rng)
     else:
-        discrete.walk(block, rng)
+        transit(block.transition, block, rng)
     block.energy = block.energy if kind <= state.HMC else 0.5 * block.size - block.log_density
 
 
@@ -68,13 +63,13 @@ def _copy_exactly(source: Pointer, target: Pointer, length: int) -> None:
         target[i] = source[i]
 
 
-def advance(chains: Any, blocks: Any, program: Any, index: int, rng: Any, budget: int) -> None:
+def advance(chains: Any, blocks: Any, program: Any, index: int, budget: int) -> None:
     """Sweep a chain until its run is done or it has used `budget` operations. Where it pauses changes nothing.
 
     The instructions after `sweep_end` draw what was integrated out, so they run only for a draw that is kept.
     """
     chain = chains[index]
-    values = doubles(chain.state)
+    values, rng = doubles(chain.state), words(chain.rng)
     while chain.iteration < chain.iterations and budget > 0:
         draw = chain.iteration // chain.thin
         chain.iteration += 1

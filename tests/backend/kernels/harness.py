@@ -11,7 +11,7 @@ import numpy as np
 import ppl
 from ppl.backend import abi
 from ppl.backend.blocks import Blocks, assign
-from ppl.backend.kernels import native, nuts, state, sweep
+from ppl.backend.kernels import hmc, native, nuts, state, stream, sweep
 from ppl.backend.metric import Metric
 
 _POINT, _CENTRE, _MOMENTUM = state.POINT, state.CENTRE, state.FRONT + 2
@@ -59,6 +59,7 @@ def _block(target, kind, metric, step, max_depth):
         spec=SimpleNamespace(settings=ppl.NUTS(max_depth=max_depth)),
         density=function,
         value=function,
+        force=function,
         unknowns={"x": SimpleNamespace(whole_range=target.bounds)},
         layout=SimpleNamespace(part=lambda _: slice(None)),
     )
@@ -66,7 +67,7 @@ def _block(target, kind, metric, step, max_depth):
     block.use(kind, repeats=2)
     block.set_metric([0], metric)
     block.vectors[0, _CENTRE] = 0.3 * target.scale
-    assign(block.records, step_size=step, max_depth=max_depth, freedom=5.0)
+    assign(block.records, step_size=step, max_depth=max_depth, freedom=5.0, jitter=hmc.LONG)
     return block
 
 
@@ -81,8 +82,8 @@ def _mover(replacement):
     move = dispatcher._move
 
     @numba.njit
-    def run(records, vectors, rng, points, held, transitions):
-        block = records[0]
+    def run(records, vectors, words, points, held, transitions):
+        block, rng = records[0], native.words(words.ctypes.data)
         for k in range(len(points)):
             for i in range(block.size):
                 vectors[_POINT, i] = points[k, i]
@@ -103,7 +104,7 @@ def move(target, kind, metric, step, starts, transitions, rng, replacement=None)
     """
     block = _block(target, kind, metric, step, max_depth=6)
     points, held = starts.copy(), np.empty(len(starts))
-    _mover(replacement)(block.records, block.vectors[0], rng, points, held, transitions)
+    _mover(replacement)(block.records, block.vectors[0], stream.seeded(rng), points, held, transitions)
     return points, held
 
 
@@ -120,8 +121,8 @@ def _grower(module):
     transition = module.transition
 
     @numba.njit
-    def run(records, vectors, rng, x, gradients, momenta, values, positions, depths):
-        block = records[0]
+    def run(records, vectors, words, x, gradients, momenta, values, positions, depths):
+        block, rng = records[0], native.words(words.ctypes.data)
         for k, directions, repeat in np.ndindex(depths.shape):
             for i in range(block.size):
                 vectors[_POINT, i], vectors[_POINT + 1, i] = x[k, i], gradients[k, i]
@@ -142,5 +143,15 @@ def grow_trees(target, metric, step, max_depth, x, momenta, repeats, rng, replac
     shape = (len(x), 2**max_depth, repeats)
     trees = Trees(np.empty((*shape, target.size)), np.empty(shape, np.intp))
     run = _grower(replacement or nuts)
-    run(block.records, block.vectors[0], rng, x, gradients, momenta, values, trees.positions, trees.depths)
+    run(
+        block.records,
+        block.vectors[0],
+        stream.seeded(rng),
+        x,
+        gradients,
+        momenta,
+        values,
+        trees.positions,
+        trees.depths,
+    )
     return trees

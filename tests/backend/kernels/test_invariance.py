@@ -71,7 +71,7 @@ def test_exact_draws_stay_exact(kernel, target, metric, step):
 
 
 BUGS = {
-    "nuts always takes the new subtree": ("nuts", nuts, "if rng.random() * weight < new_weight:", "if True:"),
+    "nuts always takes the new subtree": ("nuts", nuts, "if uniform(rng) * weight < new_weight:", "if True:"),
     "nuts weighs leaves wrongly": ("nuts", nuts, "min(start - energy, _L", "min(0.5 * (start - energy), _L"),
     "nuts keeps a subtree that turned": ("nuts", nuts, "if turned or diverged:", "if diverged:"),
     "no Hastings correction": ("independence", metropolis, "current - proposed)", "0.0)"),

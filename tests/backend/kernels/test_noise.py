@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from ppl.backend import abi
-from ppl.backend.kernels import native, noise, state
+from ppl.backend.kernels import native, noise, state, stream
 from tests.backend.kernels import harness
 from tests.backend.kernels.scores import LIMIT, count_z
 
@@ -21,8 +21,8 @@ def filler(module):
     fill = module.fill
 
     @numba.njit
-    def run(rng, kind, target, count, a, b):
-        fill(rng, kind, native.doubles(target), count, native.doubles(a), native.doubles(b))
+    def run(words, kind, target, count, a, b):
+        fill(native.words(words.ctypes.data), kind, native.doubles(target), count, native.doubles(a), native.doubles(b))
 
     return run
 
@@ -30,7 +30,9 @@ def filler(module):
 def draw(name, a=0.0, b=0.0, count=DRAWS, module=noise):
     a, b, out = np.full(count, a, float), np.full(count, b, float), np.full(count + 1, -7.0)
     kind = state.NORMAL + state.NOISES.index(name)
-    filler(module)(np.random.default_rng(1), kind, abi.address(out), count, abi.address(a), abi.address(b))
+    filler(module)(
+        stream.seeded(np.random.default_rng(1)), kind, abi.address(out), count, abi.address(a), abi.address(b)
+    )
     assert out[-1] == -7
     return out[:-1]
 
@@ -52,6 +54,20 @@ def misfit(values, reference):
 
 def test_normal():
     assert misfit(draw("normal"), stats.norm()) < LIMIT
+
+
+def test_normal_in_every_layer_and_far_into_the_tails():
+    values = draw("normal", count=20_000_000)
+    edges = np.concatenate([[-np.inf], np.linspace(-5, 5, 401), [np.inf]])
+    counts = np.bincount(np.clip(np.floor(values * 40) + 201, 0, 401).astype(int))
+    assert count_z(counts, len(values), np.diff(stats.norm.cdf(edges))).max() < LIMIT
+
+
+def test_the_stream_is_numpys_sfc64():
+    reference = np.random.SFC64()
+    words = {"state": stream.seeded(np.random.default_rng(1))}
+    reference.state = reference.state | {"state": words}
+    np.testing.assert_array_equal(draw("uniform"), np.random.Generator(reference).random(DRAWS))
 
 
 def test_uniform():

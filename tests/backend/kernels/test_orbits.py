@@ -125,7 +125,7 @@ STOPPING_BUGS = {
     "subtrees are not tested": ("turned = _merge(waiting,", "_merge(waiting,"),
 }
 SELECTION_BUGS = {
-    "a subtree offers its last leaf": ("leaf == 0 or rng.random() * new_weight < leaf_weight", "True"),
+    "a subtree offers its last leaf": ("leaf == 0 or uniform(rng) * new_weight < leaf_weight", "True"),
     "the old weight is forgotten": ("        weight += new_weight", "        weight = new_weight"),
 }
 

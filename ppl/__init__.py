@@ -1,6 +1,6 @@
 """Bayesian models, differentiated by SymPy and sampled in compiled code."""
 
-from ppl.backend.samplers import NUTS
+from ppl.backend.samplers import ADVI, HMC, NUTS, SMC, Conditional, Ensemble, LookAhead, Metropolis, Population
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.bounded import Beta, Flat, Uniform
 from ppl.dsl.distributions.categories import Categorical, Dirichlet, Multinomial
@@ -24,6 +24,7 @@ from ppl.dsl.math import (
     erf,
     exp,
     expm1,
+    external,
     gammaln,
     log,
     log1p,
@@ -47,21 +48,26 @@ from ppl.dsl.math import (
 )
 from ppl.dsl.supports import Support
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.inference import Model
+from ppl.inference import Model, sample
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ADVI",
+    "HMC",
     "NUTS",
+    "SMC",
     "Bernoulli",
     "Beta",
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Conditional",
     "ConvergenceWarning",
     "Dirichlet",
     "DiscreteUniform",
     "Distribution",
+    "Ensemble",
     "Exponential",
     "Flat",
     "Gamma",
@@ -72,11 +78,14 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "LookAhead",
+    "Metropolis",
     "Model",
     "ModelError",
     "Multinomial",
     "Normal",
     "Poisson",
+    "Population",
     "SamplingError",
     "StudentT",
     "Support",
@@ -89,6 +98,7 @@ __all__ = [
     "erf",
     "exp",
     "expm1",
+    "external",
     "gammaln",
     "log",
     "log1p",
@@ -98,6 +108,7 @@ __all__ = [
     "mean",
     "minimum",
     "normal_cdf",
+    "sample",
     "sigmoid",
     "sin",
     "softmax",

@@ -8,20 +8,23 @@ from __future__ import annotations
 import math
 import time
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppl.backend.plan import Plan
 from ppl.backend.points import read_init, read_point
-from ppl.backend.samplers import Request, read_method
+from ppl.backend.samplers import Ensemble, Population, read_method
+from ppl.dsl.arrays import to_numbers
+from ppl.dsl.distributions.bounded import Unnormalised
+from ppl.dsl.math import external
 from ppl.dsl.model import Declarations, statements
 from ppl.dsl.replace import with_data
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.ir.graph import Array
 
 if TYPE_CHECKING:
-    from ppl.backend.assemble import Planned
     from ppl.backend.build import Compiler
     from ppl.results.fit import Fit
 
@@ -30,7 +33,6 @@ class Model(Declarations):
     """A Bayesian model. Declare its priors and observations, then call `fit`."""
 
     _compiled: Compiler | None = None
-    _plans: dict[tuple[Request, ...], Planned]
 
     def fit(
         self,
@@ -55,8 +57,9 @@ class Model(Declarations):
             warmup: The draws that each chain spends on adapting. By default, as many as it needs.
             thin: Keep one draw in this many. The chain runs for `draws * thin`.
             seed: The same seed gives the same draws on one kind of machine, whatever `cores` is.
-            method: "auto", "gibbs", "nuts", "metropolis", "slice" or `ppl.NUTS(...)`; or a dict to these from the
-                name of an unknown, or from a tuple of names to be updated together.
+            method: "auto", "gibbs", "nuts", "hmc", "lookahead", "metropolis", "slice", "population", "ensemble", "smc",
+                "laplace", "advi", "pathfinder" or a sampler such as `ppl.NUTS(...)`; or a dict to these from the name
+                of an unknown, or from a tuple of names to be updated together.
             data: For this fit only: a dict of replacements for `data` inputs, or a frame for the table.
             init: Starting values by name, for some or all unknowns; or a list with a dict for each chain.
             check: Look for signs of trouble, and issue each as a `ConvergenceWarning`.
@@ -64,18 +67,21 @@ class Model(Declarations):
             cores: The most threads to use. By default, one for each usable core.
         """
         began = time.perf_counter()
-        from ppl.backend import run
+        from ppl.backend import job, run
+        from ppl.backend.assemble import planned
         from ppl.backend.kernels import entry
 
         model = self if data is None else with_data(self, data)
-        settings = run.Settings.read(
+        settings = job.Settings.read(
             draws=draws, chains=chains, warmup=warmup, thin=thin, seed=seed, cores=cores, progress=progress
         )
         compiler = model._compiler()
-        starts = read_init(compiler.priors, init, settings.chains)
+        requests = read_method(method, compiler.priors)
+        crowded = any(isinstance(request.sampler, Ensemble | Population) for request in requests)
+        starts = read_init(compiler.priors, init, None if crowded else settings.chains)
         run.check_run_fits(compiler.layout.size, settings)
         compiling = time.perf_counter()
-        target = model._planned(method).target
+        target = planned(compiler, requests).target
         compiled = time.perf_counter()
         entry.advance()
         # After the kernels, so that pandas and xarray can reuse the memory that compiling them leaves free.
@@ -83,10 +89,10 @@ class Model(Declarations):
 
         loading = compiling - began + time.perf_counter() - compiled
 
-        fit = Fit(compiler, target.scheme.plan, settings, run.run(target, settings, starts))
+        fit = Fit(compiler, target.scheme.plan, settings, run.run(compiler, requests, target, settings, starts))
         sampled = time.perf_counter()
-        for complaint in fit.warnings if check else ():
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+        if check:
+            _complain(fit)
         now = time.perf_counter()
         fit.timings = {
             "setup": loading,
@@ -99,7 +105,10 @@ class Model(Declarations):
 
     def plan(self, method: Any = "auto") -> Plan:
         """Which sampler each unknown gets, and why. Print it."""
-        return self._planned(method).scheme.plan
+        from ppl.backend.assemble import planned
+
+        compiler = self._compiler()
+        return planned(compiler, read_method(method, compiler.priors)).scheme.plan
 
     def log_density(self, point: Any) -> float:
         """Log prior plus log likelihood, with every constant and no Jacobian; -inf outside the support.
@@ -139,17 +148,8 @@ class Model(Declarations):
 
         # Declarations are only ever added, so their number tells whether the compiled code is current.
         if self._compiled is None or len(self._compiled.statements) != len(self._statements):
-            self._compiled, self._plans = Compiler(self._statements), {}
+            self._compiled = Compiler(self._statements)
         return self._compiled
-
-    def _planned(self, method: Any) -> Planned:
-        from ppl.backend.assemble import Planned
-
-        compiler = self._compiler()
-        requests = read_method(method, compiler.priors)
-        if requests not in self._plans:
-            self._plans[requests] = Planned(compiler, requests)
-        return self._plans[requests]
 
     def _evaluate(self, point: Any) -> tuple[float, Array]:
         compiler = self._compiler()
@@ -161,7 +161,7 @@ class Model(Declarations):
         return -math.inf if math.isnan(value) else value, gradient
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_compiled": None, "_plans": {}}
+        return {**self.__dict__, "_compiled": None}
 
     def __repr__(self) -> str:
         lines = [
@@ -176,3 +176,35 @@ class Model(Declarations):
         from ppl.analysis.latex import latex
 
         return latex(statements(self).values())
+
+
+def sample(
+    log_density: Callable[[Any], Any], init: Any, *, grad: Callable[[Any], Any] | None = None, **options: Any
+) -> Fit:
+    """Sample any density over a vector. The draws are `fit["x"]`.
+
+    Args:
+        log_density: A function of the vector, in Python or compiled by Numba. It need not be normalised, and returns
+            -inf or NaN at a point that is impossible.
+        init: Where to start: a vector at which the density is positive, or a row for each chain or walker.
+        grad: The gradient of `log_density`. Without it, the default sampler is one that needs none.
+        options: Those of `Model.fit`, such as `draws`, `method` and `seed`.
+    """
+    points = to_numbers(init, "init")[0]
+    if points.ndim > 2 or not points.size:
+        raise ModelError(
+            f"init must be a vector, or have a row for each chain or walker, but has shape {points.shape}."
+        )
+    model = Model()
+    x = model.prior("x", Unnormalised(), shape=points.shape[-1:])
+    model.potential("log_density", external(log_density, x, grad=grad))
+    check = options.pop("check", True)
+    fit = model.fit(init=[{"x": row} for row in points] if points.ndim == 2 else {"x": points}, check=False, **options)
+    if check:
+        _complain(fit)
+    return fit
+
+
+def _complain(fit: Fit) -> None:
+    for complaint in fit.warnings:
+        warnings.warn(complaint, ConvergenceWarning, stacklevel=3)

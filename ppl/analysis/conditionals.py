@@ -1,8 +1,8 @@
 """What the analyses of conditionals take and give."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ppl.analysis.compress import split
@@ -83,6 +83,11 @@ class Conditional:
     marginal: list[Node] = field(default_factory=list)
 
     def noise(self, kind: NoiseKind, shape: Shape, *parameters: Node) -> Node:
-        node = variable(("noise", self.names, len(self.noises)), shape)
+        node = variable(("noise", self.names, self.family, len(self.noises)), shape)
         self.noises.append(BaseNoise(kind, node, tuple(broadcast(parameter, shape) for parameter in parameters)))
         return node
+
+    def read_through(self, change: Callable[[Sequence[Node]], Sequence[Node]]) -> None:
+        """Change how its noises' parameters and its values read the unknowns."""
+        self.noises = [replace(noise, parameters=tuple(change(noise.parameters))) for noise in self.noises]
+        self.values = dict(zip(self.values, change(list(self.values.values())), strict=True))

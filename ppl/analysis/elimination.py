@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ppl.analysis import sparsity
 from ppl.analysis.least_squares import as_sparse
 from ppl.analysis.levels import Stage, stages
 from ppl.analysis.normal_equations import Sums, log_density
@@ -15,7 +14,7 @@ from ppl.analysis.quadratic import Form, product
 from ppl.analysis.sparsity import Pattern
 from ppl.ir import graph
 from ppl.ir.graph import Array, Node, constant
-from ppl.ir.rewrite import apply, broadcast, move, substitute
+from ppl.ir.rewrite import apply, move
 
 KERNEL = "ppl_eliminate"
 # A pivot that has lost this much of its diagonal entry is rounding error.
@@ -87,11 +86,11 @@ class _Elimination:
         factors = [self._eliminate(stage) for stage in side_by_side]
         rest, entries = pattern.part(left)
         source = graph.concatenate([self._current(entries), self._floors(pattern.starts[:-1][left])], 0)
-        value = graph.extern(KERNEL, source, rest.table(sparsity.VALUE), 1 + rest.entries)
+        value = graph.extern(KERNEL, source, rest.table(graph.VALUE), 1 + rest.entries)
         integral = [_part(value, 0), *(apply("multiply", -0.5, apply("log", pivots)) for pivots, _ in factors)]
 
         source = graph.concatenate([source, _part(noise, np.s_[: rest.size])], 0)
-        drawn = graph.extern(KERNEL, source, rest.table(sparsity.DRAW), 2 + rest.entries + rest.size)
+        drawn = graph.extern(KERNEL, source, rest.table(graph.DRAW), 2 + rest.entries + rest.size)
         # The values so far, which the 1 of the right-hand side is among, and where each place in the order is.
         pieces, places = [_part(drawn, np.s_[1 + rest.entries :])], np.cumsum(np.append(left, True)) - 1
         for stage, (pivots, multipliers) in zip(side_by_side[::-1], factors[::-1], strict=True):
@@ -106,19 +105,3 @@ class _Elimination:
 
 def _part(node: Node, key: Any) -> Node:
     return move(node, lambda a: np.asarray(a[key]))
-
-
-def with_gradient(addends: Sequence[Node]) -> list[Node]:
-    """The same sum, with each elimination also handing in its gradient."""
-    calls = [node for node in graph.walk(addends, lambda node: node.known) if node.op == "extern"]
-    replacements = {}
-    for call in (call for call in calls if call.detail[1][0] == sparsity.VALUE):
-        table, entries = call.detail[1].copy(), call.size - 1
-        table[0] = sparsity.GRADIENT
-        both = graph.extern(KERNEL, call.args[0], table, 1 + 2 * entries)
-        tangent = apply("tangent", _part(call.args[0], np.s_[:entries]))
-        handed = apply("multiply", _part(both, np.s_[1 + entries :]), tangent)
-        value = apply("add", graph.take(both, np.array(0)), graph.reduce("sum", handed, [0]))
-        # Only the first element is ever read, but in whatever shape later passes gave it.
-        replacements[call] = broadcast(value, call.shape)
-    return substitute(addends, replacements) if replacements else list(addends)

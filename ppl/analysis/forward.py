@@ -5,6 +5,7 @@ from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
+from ppl.ir.graph import Node
 from ppl.ir.rewrite import broadcast
 
 
@@ -39,9 +40,14 @@ def can_draw(dist: Distribution) -> bool:
     return dist.proper and (type(dist).__module__.startswith("ppl.") or "draw" in vars(type(dist)))
 
 
+def drawn(draw: Conditional, dist: Distribution, like: Expr) -> Node:
+    """A value of `dist`, over noises that `draw` is given."""
+    return broadcast(dist.draw(_Inputs(draw, like)).node, like.shape)
+
+
 def forward(prior: Statement) -> Conditional:
     """Unlike other conditionals, its value is on the declared scale."""
     assert prior.dist is not None
     draw = Conditional((prior.name,), type(prior.dist).__name__)
-    draw.values[prior.name] = broadcast(prior.dist.draw(_Inputs(draw, prior.value)).node, prior.value.shape)
+    draw.values[prior.name] = drawn(draw, prior.dist, prior.value)
     return draw

@@ -155,7 +155,8 @@ class _Lowering:
                 "add",
             )
         elif node.op == "extern":
-            call = Call(node.detail[0], node.detail[1], self.first_argument(node), Access(self.buffers[node], 0, ()))
+            (routine, table), target = node.detail, Access(self.buffers[node], 0, ())
+            call = Call(routine, table, self.first_argument(node), node.args[0].size, target)
             self.plates.append(Plate((), [call], [Store(Access(Buffer("work", 1), 0, ()), 0, "set")]))
         elif node.op in ("concatenate", "cumsum"):
             access, axis = Access.whole(self.buffers[node], node.shape), node.detail

@@ -9,7 +9,6 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from ppl.ir.graph import Array
 
-VALUE, GRADIENT, DRAW = range(3)
 _WIDEST_BAND = 32
 
 

@@ -13,6 +13,7 @@ from ppl.dsl import indexing
 from ppl.dsl.expression import Expr, as_expr
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
+from ppl.ir.foreign import name_of
 from ppl.ir.graph import Shape, walk
 from ppl.ir.interpret import evaluate
 
@@ -115,7 +116,9 @@ class Writer:
         depths: dict[int, int] = {}
         for x in walk([root], self.is_symbol):
             args = () if self.is_symbol(x) else x.args
-            lengths[id(x)] = 1 + sum(lengths[id(a)] for a in args)
+            lengths[id(x)] = 1 + sum(
+                lengths[id(a)] * (a.size if x.op == "external" and not a.node.known else 1) for a in args
+            )
             depths[id(x)] = max((depths[id(a)] + (not (_is_sum(x) and _is_sum(a))) for a in args), default=0)
             if lengths[id(x)] > longest or depths[id(x)] > _DEEPEST:
                 return False
@@ -184,6 +187,12 @@ class Writer:
 
     def _named(self, index: Index, x: Expr, **_: Any) -> Any:
         return self.element(x, index)
+
+    def _external(self, _index: Index, *args: Expr, callee: Any, **_: Any) -> Any:
+        """An undefined function of its arguments' elements. Arrays of data are left out."""
+        written = [x for x in args if not (x.node.known and x.shape)]
+        elements = [self.element(x, tuple(map(sympy.Integer, at))) for x in written for at in np.ndindex(x.shape)]
+        return sympy.Function(name_of(callee), real=True)(*elements)
 
     def _holds(self, x: Expr, index: Index) -> Any:
         if relation := _RELATIONS.get(x.detail.get("function", "")):

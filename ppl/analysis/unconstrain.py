@@ -21,14 +21,17 @@ class Transform:
     """The free coordinates are inputs named like their unknowns.
 
     `inverse` reads this unknown's input as a value on the declared scale, and the others as free.
-    `centre` is the prior's centre on the declared scale, given the free coordinates before it.
+    `centre` is the prior's centre on the declared scale, given the free coordinates before it. A simplex
+    `has_spare` coordinates: the sum along its last axis, which `inverse` leaves at 0.
     """
 
+    free: Node
     value: Node
     log_jacobian: Node
     inverse: Node
     centre: Node | None
     effect: Effect | None
+    has_spare: bool
 
 
 def transforms(
@@ -68,7 +71,10 @@ def transforms(
             effect = Effect(free, location, scale, prior.name in couplings.absorbed, offset)
             value, log_jacobian = substitute([value, log_jacobian], {free: effect.value})
             log_jacobian, inverse = apply("add", log_jacobian, effect.log_jacobian), effect.standardised(inverse)
-        found[prior.name] = Transform(value, broadcast(log_jacobian, free.shape), inverse, centre, effect)
+        has_spare = support.total is not None and value is not free
+        found[prior.name] = Transform(
+            free, value, broadcast(log_jacobian, free.shape), inverse, centre, effect, has_spare
+        )
         values[free] = value
     for name, matrices in couplings.absorbed.items():
         for fixed, matrix in matrices.items():
@@ -79,6 +85,20 @@ def transforms(
                 own, value=apply("subtract", own.value, share), inverse=apply("add", own.inverse, share)
             )
     return found
+
+
+def in_free(nodes: Iterable[Node], found: Mapping[str, Transform]) -> list[Node]:
+    """Nodes of the model's own expressions, as functions of the free coordinates."""
+    return substitute(nodes, {transform.free: transform.value for transform in found.values()})
+
+
+def to_free(values: Mapping[str, Node], found: Mapping[str, Transform]) -> dict[str, Node]:
+    """The free coordinates at which some unknowns take `values`, while the others keep theirs."""
+    freed: dict[Node, Node] = {}
+    for name in filter(values.__contains__, found):
+        transform = found[name]
+        freed[transform.free] = substitute([transform.inverse], {**freed, transform.free: values[name]})[0]
+    return {free.detail: node for free, node in freed.items()}
 
 
 def _times(matrix: Array, x: Node, like: Node) -> Node:
@@ -94,6 +114,8 @@ def _simplex(x: Node) -> tuple[Node, ...]:
 
     logs, given = apply("subtract", x, across(log_sum_exp(x, (last,)))), apply("log", x)
     spare = apply("multiply", -0.5 / count**2, apply("square", across(reduce("sum", x, [last]))))
+    # The change of variables has the determinant count * prod(p), and the sum has the variance count.
+    spare = apply("add", spare, 0.5 * math.log(count / (2 * math.pi)) / count)
     inverse = apply("subtract", given, apply("divide", across(reduce("sum", given, [last])), count))
     return apply("exp", logs), apply("add", logs, spare), inverse
 

@@ -1,5 +1,6 @@
 """Turn a scheme into what a chain runs: a layout for its state, and instructions over compiled functions."""
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,31 +10,44 @@ import numpy as np
 from ppl.analysis import bends
 from ppl.analysis.conditionals import BaseNoise, Conditional
 from ppl.analysis.effects import Effect
+from ppl.analysis.forward import can_draw
+from ppl.analysis.handwritten import handwritten
 from ppl.analysis.lower import Layout, lower
-from ppl.analysis.unconstrain import transforms
-from ppl.backend import abi, build
+from ppl.analysis.proposals import from_prior, proposed
+from ppl.analysis.unconstrain import in_free, transforms
+from ppl.backend import abi, build, samplers, tempering
 from ppl.backend.codegen.jit import Function
 from ppl.backend.dispatch import dispatch
 from ppl.backend.kernels import state
-from ppl.backend.samplers import Request
+from ppl.backend.planning import distribution
+from ppl.backend.samplers import SMC, Population, Request
 from ppl.backend.scheme import Block, Scheme
 from ppl.dsl.model import Statement
+from ppl.ir.foreign import External, externals
 from ppl.ir.graph import Node, variable, walk
 from ppl.ir.plates import Program
-from ppl.ir.rewrite import ZERO, broadcast, substitute
+from ppl.ir.rewrite import ZERO, apply, broadcast, substitute
 
 _COSTLY_GRADIENT = 30_000
 
 
 class CompiledBlock:
-    """A block's log density in its free coordinates, which reads the other unknowns from the chain's state."""
+    """A block's log density in its free coordinates, which reads the other unknowns from the chain's state.
 
-    def __init__(self, block: Block, target: "Target", addends: Sequence[Node]) -> None:
-        self.spec, self._target, self._addends = block, target, addends
+    `place` is its part of that state. `proposal` names the slot where the user's own is put, if there is one.
+    """
+
+    def __init__(self, block: Block, target: "Target", addends: Sequence[Node], proposal: Hashable) -> None:
+        self.spec, self._target, self._addends, self.proposal = block, target, addends, proposal
         self.unknowns = {name: target.scheme.unknowns[name] for name in block.names}
         self.layout = Layout.of(self.unknowns)
+        self.place = slice(start := target.swept.starts[block.names[0]], start + self.layout.size)
         self.effects: dict[str, Effect] = {n: e for n in block.names if (e := target.transforms[n].effect)}
         self.bent = [name for name in block.names if name in target.scheme.bent]
+
+    @cached_property
+    def externals(self) -> list[tuple[External, Node]]:
+        return externals(self._addends) if any(link.may_fail for link in self.density.links) else []
 
     @cached_property
     def density(self) -> Function:
@@ -89,7 +103,10 @@ class _Instruction:
 
 
 class Target:
-    """A posterior, ready for chains. The unknowns of the sweep, in free coordinates, lead the state."""
+    """A posterior, ready for chains. The unknowns of the sweep, in free coordinates, lead the state.
+
+    `program` makes a draw. `opening` draws a walker from the prior, for the methods that start there.
+    """
 
     def __init__(self, priors: Mapping[str, Statement], scheme: Scheme) -> None:
         self.priors, self.scheme = priors, scheme
@@ -101,40 +118,76 @@ class Target:
         }
         blocks = [step for step in scheme.sweep if isinstance(step, Block)]
         swept = [name for step in [*blocks, *scheme.sweep] for name in step.names]
+        self.path = tempering.Path(priors, scheme, self.transforms) if isinstance(scheme.sole, SMC) else None
         self.swept = Layout.of({name: scheme.unknowns[name] for name in swept})
         self._slots: dict[Hashable, Node] = {name: scheme.unknowns[name] for name in [*swept, *priors]}
         for effect in filter(None, (transform.effect for transform in self.transforms.values())):
             self._slots.update({node.detail: node for node in (effect.curvature, effect.pull)})
         for name in filter(scheme.bent.__contains__, priors):
             self._slots.update({node.detail: node for node in bends.inputs(scheme.unknowns[name])})
+        self._slots.update({node.detail: node for node in (self.path.inputs if self.path else ())})
         self._instructions: list[_Instruction] = []
         self._outputs: list[list[Node]] = []
         self._batch: dict[str, Node] = {}
         self.blocks: list[CompiledBlock] = []
 
-        for step in scheme.sweep:
-            self._block(step) if isinstance(step, Block) else self._draw(step)
+        for draw in self._opening_draws():
+            self._draw(draw)
         self._flush()
-        self.sweep_end = len(self._instructions)
+        opened = len(self._instructions)
+        for step in scheme.sweep:
+            self._block(step) if isinstance(step, Block) else self._draw(self._in_free(step))
+        self._flush()
+        self.sweep_end = len(self._instructions) - opened
         for step in scheme.recovery:
-            self._draw(step)
+            self._draw(self._in_free(step))
         recorded = self._run(self._after_batch([self.transforms[name].value for name in priors]))
         self.state = Layout.of(self._slots)
         self.recorded, self.width = self.state.starts[recorded[0]], sum(node.size for node in scheme.unknowns.values())
         self.functions = build.compiled(*(build.values_program(self.state, nodes) for nodes in self._outputs))
-        self.program = np.array([self._encoded(each) for each in self._instructions], dtype=np.intp)
+        self.opening, self.program = np.split(np.array(list(map(self._encoded, self._instructions)), np.intp), [opened])
+        self.links = [link for f in [*self.functions, *(block.density for block in self.blocks)] for link in f.links]
         self.work_size = max([f.work_size for f in self.functions] + [block.work_size for block in self.blocks])
         self.operations = sum(f.operations for f in self.functions) + 30 * self.state.size + 300
 
     def in_free_coordinates(self, addends: Sequence[Node], names: Sequence[str]) -> Sequence[Node]:
         """The addends and the log Jacobians that these unknowns change."""
-        freed = substitute(addends, self._freed) + [self.transforms[name].log_jacobian for name in self.swept.starts]
-        return build.optimised([node for node in freed if not node.inputs.isdisjoint(names)])
+        return _reading(self._with_jacobians(addends), names)
+
+    @cached_property
+    def whole(self) -> Function:
+        """The log density of `swept` with every constant, less that which the path starts from if there is one."""
+        addends = self._with_jacobians(self.scheme.remaining) + [apply("negative", node) for node in self._first()]
+        return build.compiled(lower(self.swept, terms=build.optimised(addends), given=self.state))[0]
+
+    def _with_jacobians(self, addends: Sequence[Node]) -> list[Node]:
+        return substitute(addends, self._freed) + [self.transforms[name].log_jacobian for name in self.swept.starts]
+
+    def _first(self) -> list[Node]:
+        return substitute(self.path.declared, self._freed) + self.path.free if self.path else []
+
+    def _opening_draws(self) -> list[Conditional]:
+        if self.path:
+            return self.path.draws
+        wanted = any(isinstance(step, Block) and isinstance(step.settings, Population) for step in self.scheme.sweep)
+        priors = self.priors.values() if wanted and not self.moves_coordinates else ()
+        return [from_prior(prior, self.transforms) for prior in priors if can_draw(distribution(prior))]
+
+    @property
+    def moves_coordinates(self) -> bool:
+        """Whether warm-up changes what a free coordinate stands for."""
+        return bool(self.scheme.effects or self.scheme.bent)
+
+    def _in_free(self, draw: Conditional) -> Conditional:
+        twin, declared = copy.copy(draw), self.scheme.drawn_forward.issuperset(draw.names)
+        # A draw from the prior is written in the model's own expressions, which know no supports.
+        twin.read_through(lambda nodes: in_free(nodes, self.transforms) if declared else substitute(nodes, self._freed))
+        return twin
 
     @cached_property
     def start(self) -> Function:
         """A density over all of `swept` that is finite where a chain may start."""
-        if len(self.scheme.sweep) == 1 and not self.scheme.effects and not self.scheme.bent:
+        if len(self.scheme.sweep) == len(self.blocks) == 1 and not self.moves_coordinates and not self.path:
             return self.blocks[0].density
         unset = {n: broadcast(ZERO, n.shape) for n in self._slots.values() if isinstance(n.detail, tuple)}
         addends = substitute(self.in_free_coordinates(self.scheme.remaining, list(self.swept.starts)), unset)
@@ -151,7 +204,17 @@ class Target:
 
     def _block(self, block: Block) -> None:
         self._flush()
-        addends = self.in_free_coordinates(block.addends, block.names)
+        if isinstance(block.settings, samplers.Conditional):
+            self._draw(handwritten(block.settings.draw, block.names, self.priors, self.transforms))
+            self._flush()
+            return
+        addends, proposal = self.in_free_coordinates(block.addends, block.names), None
+        if self.path:
+            addends = tempering.mixed(_reading(self._first(), block.names), addends)
+        if block.settings.proposal is not None:
+            draw, factor = proposed(self.priors[block.names[0]], block.settings.proposal, self.transforms)
+            self._fill(draw.noises)
+            proposal = self._run([*draw.values.values(), factor])[0]
         if len(self.scheme.sweep) > 1:
             # What the block's unknowns do not change is computed once a sweep, not once a gradient.
             def is_fixed(node: Node) -> bool:
@@ -161,7 +224,7 @@ class Target:
             slots = [self._slots[name] for name in self._run(fixed)]
             addends = substitute(addends, dict(zip(fixed, slots, strict=True)))
         self._instructions.append(_Instruction(state.MOVE, block.names[0], len(self.blocks)))
-        self.blocks.append(CompiledBlock(block, self, addends))
+        self.blocks.append(CompiledBlock(block, self, addends, proposal))
 
     def _after_batch(self, nodes: Sequence[Node]) -> list[Node]:
         """`nodes` as they are once the draws in the batch are made."""
@@ -171,21 +234,21 @@ class Target:
 
     def _draw(self, draw: Conditional) -> None:
         """Draws join one batch, and so one function, until a noise's parameters need one of them."""
-        parameters = substitute([p for noise in draw.noises for p in noise.parameters], self._freed)
-        if any(not p.inputs.isdisjoint(self._batch) for p in parameters) or not self._batch.keys().isdisjoint(
-            draw.names
-        ):
+        read = {name for noise in draw.noises for p in noise.parameters for name in p.inputs}
+        if not self._batch.keys().isdisjoint([*read, *draw.names]):
             self._flush()
-        for noises in _stages(draw.noises):
-            names = iter(self._run(substitute([p for noise in noises for p in noise.parameters], self._freed)))
-            for noise in noises:
+        self._fill(draw.noises)
+        self._batch.update(zip(draw.values, self._after_batch(list(draw.values.values())), strict=True))
+
+    def _fill(self, noises: Sequence[BaseNoise]) -> None:
+        for stage in _stages(noises):
+            names = iter(self._run([p for noise in stage for p in noise.parameters]))
+            for noise in stage:
                 self._slots[noise.node.detail] = noise.node
                 operation = state.NORMAL + state.NOISES.index(noise.kind)
                 self._instructions.append(
                     _Instruction(operation, noise.node.detail, *(next(names) for _ in noise.parameters))
                 )
-        values = self._after_batch(substitute(draw.values.values(), self._freed))
-        self._batch.update(zip(draw.values, values, strict=True))
 
     def _flush(self) -> None:
         for name, slot in zip(self._batch, self._run(list(self._batch.values())), strict=True):
@@ -212,6 +275,18 @@ class Planned:
     @cached_property
     def target(self) -> Target:
         return Target(self._priors, self.scheme)
+
+
+def planned(compiler: build.Compiler, requests: tuple[Request, ...]) -> Planned:
+    if not all(request.sampler.is_plain for request in requests):
+        return Planned(compiler, requests)
+    if requests not in compiler.plans:
+        compiler.plans[requests] = Planned(compiler, requests)
+    return compiler.plans[requests]
+
+
+def _reading(addends: Sequence[Node], names: Sequence[str]) -> Sequence[Node]:
+    return build.optimised([node for node in addends if not node.inputs.isdisjoint(names)])
 
 
 def _stages(noises: Sequence[BaseNoise]) -> list[list[BaseNoise]]:

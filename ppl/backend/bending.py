@@ -7,7 +7,8 @@ import numpy as np
 from ppl.analysis import bends
 from ppl.analysis.bends import Bend
 from ppl.backend.blocks import Blocks
-from ppl.backend.chains import Chains, Window, map_rows
+from ppl.backend.chains import Chains, Window
+from ppl.backend.rows import map_rows
 from ppl.ir.graph import Array
 
 _SIZES = np.array([0, 0.25, -0.25, 0.6, -0.6, 1.2, -1.2, 2.5, -2.5])

@@ -12,7 +12,10 @@ from ppl.backend.kernels.native import WIDTH
 from ppl.backend.metric import Metric, step_cost
 from ppl.ir.graph import Array
 
-KERNEL_NAMES = ("nuts", "hmc", "independence metropolis", "metropolis", "slice", "gibbs", "metropolis")
+KERNEL_NAMES = (
+    *("nuts", "lookahead", "hmc", "independence metropolis", "metropolis", "slice", "gibbs", "metropolis"),
+    *("metropolis", "ensemble"),
+)
 
 
 def _padded(n: int) -> int:
@@ -52,8 +55,7 @@ class Blocks:
             stride=self.stride,
             cost=self.cost,
             shared=shared,
-            # How often a fixed proposal gives way to NUTS, which finds tails that the proposal may miss.
-            nuts_share=1 / 16,
+            time=1.0,
         )
         for name, node in code.unknowns.items():
             if node.whole_range:
@@ -66,6 +68,10 @@ class Blocks:
         return self.vectors[:, state.POINT]
 
     @property
+    def discrete(self) -> bool:
+        return any(node.whole_range for node in self.code.unknowns.values())
+
+    @property
     def kind(self) -> int:
         return int(self.records["kind"][0])
 
@@ -75,13 +81,21 @@ class Blocks:
 
     def use(self, kind: int, *, repeats: int = 1, target_accept: float = 0.0) -> None:
         """Change the kernel. With no `target_accept`, the step size stays as it is."""
-        assign(self.records, kind=kind, repeats=repeats, target_accept=target_accept, adapted=0, stale=2)
-        if kind == state.HMC:
+        assign(
+            self.records, kind=kind, repeats=repeats, target_accept=target_accept, adapted=0, stale=2, fallback_share=0
+        )
+        if kind in (state.LOOKAHEAD, state.HMC):
             assign(self.records, force=self.code.force.address, force_constants=abi.address(self.code.force.constants))
         if kind > state.HMC:
             assign(self.records, value=self.code.value.address, value_constants=abi.address(self.code.value.constants))
-        if kind > state.INDEPENDENCE:
+        if kind in entry.TRANSITIONS:
             self.records["transition"] = entry.transition(kind).address
+
+    def try_out(self, kind: int, *, repeats: int = 1) -> None:
+        """Use a cheaper kernel. The present one still takes a few turns, to find tails that the other may miss."""
+        present = self.kind
+        self.use(kind, repeats=repeats)
+        assign(self.records, fallback=present, fallback_share=1 / 16)
 
     def set_metric(self, members: Sequence[int], metric: Metric) -> None:
         n, dense, rank = self.size, metric.kind == "dense", len(metric.stretches)

@@ -1,23 +1,24 @@
 """The order of the passes, from a log density to machine code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from ppl.analysis import density
 from ppl.analysis.compress import compress
-from ppl.analysis.elimination import KERNEL, with_gradient
 from ppl.analysis.gradient import differentiate
+from ppl.analysis.handed import with_gradient
 from ppl.analysis.lower import NOTHING, Layout, lower
 from ppl.analysis.merge import merge_rows
 from ppl.analysis.scatter import spread_scatters
 from ppl.analysis.unroll import unroll
 from ppl.backend.codegen import jit
 from ppl.backend.codegen.jit import Function
-from ppl.backend.kernels import entry
+from ppl.backend.linking import link
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node
-from ppl.ir.plates import Call, Program
+from ppl.ir.plates import Program
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,7 @@ def values_program(layout: Layout, nodes: Sequence[Node], given: Layout = NOTHIN
 
 
 def compiled(*programs: Program, lanes: int | None = None) -> list[Function]:
-    if any(isinstance(step, Call) for program in programs for plate in program.plates for step in plate.steps):
-        jit.provide(KERNEL, entry.elimination().address)
-    return jit.compile_programs(programs, lanes)
+    return jit.compile_programs(programs, lanes, {call: link(call) for p in programs for call in p.calls()})
 
 
 class Compiler:
@@ -69,6 +68,7 @@ class Compiler:
         self.priors = {name: s for name, s in statements.items() if s.kind == "prior"}
         self.layout = Layout.of({name: prior.value.node for name, prior in self.priors.items()})
         self._values: dict[Node, Function] = {}
+        self.plans: dict[Hashable, Any] = {}  # for `assemble.planned`
 
     def addends(self) -> list[Node]:
         return [a for term in density.terms(self.statements.values(), in_support=False) for a in term.addends()]

@@ -11,6 +11,7 @@ from ppl.analysis.quadratic import gaussian_unknowns
 from ppl.backend.plan import Plan, Step
 from ppl.backend.planning import Planning, distribution
 from ppl.backend.remainder import assign_remainder
+from ppl.backend.requested import sole_sampler
 from ppl.backend.samplers import Request
 from ppl.backend.scheme import Block, Scheme
 from ppl.dsl.model import Statement
@@ -26,21 +27,22 @@ _SMALLEST_FACTOR = 30
 
 def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -> Scheme:
     work = Planning(statements, requests)
-    barren = _draw_forward(work)
+    # The user's own step may read any unknown, so none may be stale.
+    handwritten = bool(work.asking("conditional"))
+    barren = [] if handwritten else _draw_forward(work)
     for term in work.terms:
         if term.statement.name not in barren:
             work.density.add(term.addends(), term.statement.name)
     _check_supports(work)
-    pinned = [*_sum_out(work), *work.asking("gibbs")]
-    beside_gibbs = work.density.neighbours(*pinned)
-    crossed = _collapse_gaussian(work, [name for name in work.asking("auto") if name not in beside_gibbs])
-    _collapse_leaves(work, {*beside_gibbs, *crossed, *work.density.neighbours(*crossed)})
-    _gibbs_steps(work, [name for name in work.asking("auto", "gibbs") if name in pinned or name in beside_gibbs])
-    if crossed:
-        _gibbs_by_factor(work, crossed)
+    if handwritten:
+        _gibbs_steps(work, work.asking("auto", "gibbs"))
+    else:
+        _exact_steps(work)
     assign_remainder(work)
+    sole = sole_sampler(work)
 
     if len(work.sweep) == 1 and isinstance(only := work.sweep[0][0], Conditional):
+        work.density.replace(only.names, only.marginal, "the last conditional")
         work.recovery.append((only, work.sweep.pop()[1]))
     work.recovery.reverse()
     steps = [step for _, step in [*work.sweep, *work.recovery]]
@@ -58,7 +60,18 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
         frozenset(work.effects),
         work.couplings,
         frozenset(work.bent),
+        sole,
     )
+
+
+def _exact_steps(work: Planning) -> None:
+    pinned = [*_sum_out(work), *work.asking("gibbs")]
+    beside_gibbs = work.density.neighbours(*pinned)
+    crossed = _collapse_gaussian(work, [name for name in work.asking("auto") if name not in beside_gibbs])
+    _collapse_leaves(work, {*beside_gibbs, *crossed, *work.density.neighbours(*crossed)})
+    _gibbs_steps(work, [name for name in work.asking("auto", "gibbs") if name in pinned or name in beside_gibbs])
+    if crossed:
+        _gibbs_by_factor(work, crossed)
 
 
 def _draw_forward(work: Planning) -> list[str]:
@@ -186,7 +199,7 @@ def _gibbs_by_factor(work: Planning, block: Sequence[str]) -> None:
         if factor != factors[-1]:
             own -= work.density.neighbours(factors[-1])
         scales = [n for n in work.asking("auto") if n in own and n not in block and not work.discrete(n)]
-        scales = [name for name in scales if name not in work.jumping]
+        scales = [name for name in scales if name not in work.jumping and name not in work.blind]
         if scales:
             replaced = {id(addend) for addend in work.density.of(*draw.names)}
             others = [a.weighted for a in work.density.addends.values() if id(a) not in replaced]

@@ -28,11 +28,12 @@ _BASES: WeakKeyDictionary[Target, Start] = WeakKeyDictionary()
 
 
 def starting_points(target: Target, given: Sequence[Mapping[str, Array]], rngs: Sequence[np.random.Generator]) -> Array:
-    """For each chain, the free coordinates of the unknowns in its sweep."""
+    """The free coordinates of the unknowns in the sweep: for each chain, or for each given point if those are more."""
     if not target.swept.size:
         return np.empty((len(rngs), 0))
     with np.errstate(all="ignore"):
         searches = [_Search(target, values) for values in given]
+        rngs = list(itertools.islice(itertools.cycle(rngs), max(len(rngs), len(given))))
         # Chains set out in opposite pairs, so that they rarely all fall to one side of a symmetry.
         ways = [sign * way for way in (rng.uniform(-1, 1, target.swept.size) for rng in rngs[::2]) for sign in (1, -1)]
         return np.array([search.start(rng, way)[0] for search, rng, way in zip(itertools.cycle(searches), rngs, ways)])
@@ -113,8 +114,10 @@ class _Search:
         return {name: evaluate(transform.value, free) for name, transform in self.target.transforms.items()}
 
     def start(self, rng: np.random.Generator, way: Array) -> Start:
-        base = self.base
-        for attempt, radius in enumerate(_SEARCH):
+        base, whole = self.base, self.given.keys() == self.layout.starts.keys()
+        if whole and base[1] > -math.inf:
+            return base
+        for attempt, radius in enumerate(() if whole else _SEARCH):
             if base[1] > -math.inf:
                 break
             # Every other attempt moves all coordinates one way, which finds a corner of many dimensions.
@@ -139,7 +142,9 @@ class _Search:
                     f"which is not inside the support of {prior.dist}."
                 )
         declared, terms = self._declared(free), self.target.scheme.terms
-        cause = next(filter(None, (self._fault(term, declared) for term in terms)), "the gradient overflows")
+        cause = next(filter(None, (self._fault(term, declared) for term in terms)), "the gradient is not finite")
+        if self.given.keys() == self.layout.starts.keys():
+            return SamplingError(f"No chain can start at init: there {cause}. Start where the density is positive.")
         return SamplingError(
             f"No starting point with a finite density was found in {len(_SEARCH)} tries. At the first, {cause}. "
             "Check that the priors allow the data, or pass init=."

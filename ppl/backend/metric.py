@@ -27,6 +27,13 @@ class Metric:
     def diagonal(scale: Array) -> "Metric":
         return Metric(scale, np.empty((0, scale.size)), np.empty(0))
 
+    @staticmethod
+    def of_factor(factor: Array) -> "Metric":
+        """The inverse mass F F', for a square F."""
+        scale = np.linalg.norm(factor, axis=1)
+        vectors, stretches, _ = np.linalg.svd(factor / scale[:, None])
+        return Metric(scale, vectors.T, np.maximum(stretches, 1e-12))
+
     @property
     def kind(self) -> str:
         rank = len(self.stretches)

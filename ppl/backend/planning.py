@@ -19,6 +19,7 @@ from ppl.backend.scheme import Block
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
+from ppl.ir.foreign import externals
 from ppl.ir.graph import Array, Node, variable
 from ppl.ir.interpret import evaluate
 
@@ -90,6 +91,16 @@ class Planning:
     def jumping(self) -> dict[Hashable, str]:
         return jumps(self.terms, self.typical)
 
+    @cached_property
+    def blind(self) -> dict[Hashable, str]:
+        """Unknowns that reach a user's function which has no gradient, with its name."""
+        found: dict[Hashable, str] = {}
+        for routine, source in externals([term.density for term in self.terms]):
+            found.update(dict.fromkeys(() if routine.grad else source.inputs, routine.name))
+        for name in filter(found.__contains__, reversed(self.priors)):
+            found.update(dict.fromkeys(distribution(self.priors[name]).support.inputs() - found.keys(), found[name]))
+        return found
+
     def on_real_line(self, name: str) -> bool:
         free = not self.discrete(name) and name not in self.bounding
         return free and support_name(distribution(self.priors[name]).support) == "the real line"
@@ -120,8 +131,10 @@ class Planning:
     def assign(self, step: Conditional | Block, reason: str) -> None:
         """Make it a step of the sweep."""
         method, family = ("gibbs", step.family) if isinstance(step, Conditional) else (step.method, None)
-        if method == "enumerate":
-            method, family = "gibbs", "Categorical"
+        if isinstance(step, Block) and step.settings.method in ("smc", "population"):
+            method = step.settings.method
+        elif method in ("enumerate", "conditional"):
+            method, family = "gibbs", "Categorical" if method == "enumerate" else None
         self.sweep.append((step, Step(step.names, method, reason, family)))
         for name in step.names:
             self.left.pop(name, None)

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 from ppl.analysis.absorb import Couplings, Matrices, absorption, offsets
 from ppl.analysis.effects import location_and_scale
 from ppl.backend.planning import Planning, distribution
+from ppl.backend.requested import assign_requests, discrete_step
 from ppl.backend.scheme import Block
-from ppl.errors import ModelError
 
 _LARGEST_SLICED = 8
 _ROWS_PER_LEVEL = 8
@@ -14,19 +14,19 @@ _MOST_BENT = 32
 
 
 def assign_remainder(work: Planning) -> None:
-    for name in [name for name in work.left if work.discrete(name)]:
-        _discrete_step(work, name)
-    for request in work.requests:
-        names = tuple(name for name in request.names if name in work.left)
-        if names and request.method not in ("auto", "gibbs"):
-            smooth = request.method == "nuts" or not work.jumping.keys() & names
-            work.assign(Block(names, request.method, work.addends(), smooth, request.settings), "Asked for by method=.")
-    rough = tuple(name for name in work.left if name in work.jumping)
-    if rough and work.size(rough) <= _LARGEST_SLICED:
-        causes = "\n".join(
-            f"{work.jumping[name]!r} jumps as {name} moves, which a gradient cannot see." for name in rough
-        )
-        work.assign(Block(rough, "slice", work.addends(), smooth=False), causes)
+    for name in filter(work.discrete, work.asking("auto", "gibbs")):
+        discrete_step(work, name, f"One element at a time: {work.spoilt.get(name)}.")
+    assign_requests(work)
+    causes = {
+        n: f"{work.jumping[n]!r} jumps as {n} moves, which a gradient cannot see."
+        for n in work.left
+        if n in work.jumping
+    }
+    causes = causes if work.size(causes) <= _LARGEST_SLICED else {}
+    causes |= {name: f"{work.blind[name]} gives no gradient in {name}." for name in work.left if name in work.blind}
+    if rough := tuple(name for name in work.left if name in causes):
+        block = Block(rough, "slice", work.addends(), smooth=False, choose=not work.jumping.keys() & rough)
+        work.assign(block, "\n".join(causes.values()))
     if names := tuple(work.left):
         parents = work.effect_parents(())
         work.effects = [name for name in names if name in parents and parents[name] <= set(names)]
@@ -49,7 +49,7 @@ def _bent(work: Planning, names: Sequence[str]) -> list[str]:
         return []
     supports = {name: distribution(work.priors[name]).support for name in names if name not in work.effects}
     bounded = [name for name, support in supports.items() if support.lower is not None and support.total is None]
-    chosen = [name for name in bounded if work.unknowns[name].size <= _MOST_BENT]
+    chosen = [name for name in bounded if work.unknowns[name].size <= _MOST_BENT and not supports[name].inputs()]
     return chosen if work.size(chosen) <= _MOST_BENT else []
 
 
@@ -80,15 +80,3 @@ def _offsets(work: Planning, names: Sequence[str], absorbed: Matrices) -> Matric
         if name in read and name not in taken and not distribution(work.priors[name]).support.inputs()
     }
     return offsets(fixed, effects, likelihood)
-
-
-def _discrete_step(work: Planning, name: str) -> None:
-    method = work.asked[name].method
-    if method in ("nuts", "slice"):
-        raise ModelError(
-            f"{name!r} is discrete, and {method} moves only continuous unknowns. "
-            "Name the continuous ones in a dict, or use method='auto'."
-        )
-    why = "Asked for by method=." if method == "metropolis" else f"One element at a time: {work.spoilt.get(name)}."
-    kind = "enumerate" if method != "metropolis" and work.enumerable(name) else "metropolis"
-    work.assign(Block((name,), kind, work.addends(), smooth=False), why)

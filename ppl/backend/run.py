@@ -1,53 +1,31 @@
-"""One fit, from a compiled target to its draws."""
+"""One fit, from a compiled model to its draws."""
 
-import os
-import secrets
 import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.backend.assemble import Target
+from ppl.backend import crowds, smc
+from ppl.backend.assemble import Target, planned
 from ppl.backend.blocks import KERNEL_NAMES, Blocks
-from ppl.backend.chains import Chains, Statistics
+from ppl.backend.build import Compiler
+from ppl.backend.chains import Statistics
+from ppl.backend.gradient_check import check_gradients
 from ppl.backend.initialize import starting_points
+from ppl.backend.job import Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
+from ppl.backend.samplers import SMC, Request, read_method
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
-from ppl.errors import ModelError, SamplingError
+from ppl.errors import SamplingError
 from ppl.ir.graph import Array
 
+_SURVEY_DRAWS = 200
 
-@dataclass(frozen=True)
-class Settings:
-    draws: int
-    chains: int
-    warmup: int | None
-    thin: int
-    seed: int
-    cores: int
-    progress: bool | None
-
-    @staticmethod
-    def read(*, seed: Any, cores: Any, **given: Any) -> "Settings":
-        if isinstance(seed, np.random.Generator):
-            seed = int(seed.integers(2**63))
-        given["seed"] = secrets.randbits(63) if seed is None else seed
-        given["cores"] = _usable_cores() if cores is None else cores
-        for name, least in {"draws": 1, "chains": 1, "warmup": 0, "thin": 1, "seed": 0, "cores": 1}.items():
-            value = given[name]
-            if name == "warmup" and value is None:
-                continue
-            if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-                raise ModelError(f"{name} must be a whole number, at least {least}, but is {value!r}.")
-            given[name] = int(value)
-        if given["draws"] * given["thin"] >= 2**62:
-            raise ModelError("draws times thin must be below 2**62.")
-        return Settings(**given)
+Init = Sequence[dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -62,25 +40,18 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Run:
-    """`trace` is (chain, draw, value) on the declared scale."""
+    """An `Outcome` without the chains' memory. Only at a `temperature` of 1 are its draws the posterior's."""
 
     trace: Array
     statistics: Statistics
     warmup: int
     kernels: list[Kernel]
     timings: dict[str, float]
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def check_memory(doubles: int, what: str, remedy: str) -> None:
-    """Refuse at once what would otherwise be killed part of the way through."""
-    if hasattr(os, "sysconf") and 8 * doubles > (total := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        raise SamplingError(
-            f"{what} need {8 * doubles / 1e9:,.1f} GB, but this machine has {total / 1e9:,.1f} GB. {remedy}"
-        )
+    findings: list[str]
+    temperature: float
+    pareto_k: float | None
+    log_weights: Array | None
+    annealing: smc.Annealing | None
 
 
 def check_run_fits(size: int, settings: Settings) -> None:
@@ -92,35 +63,62 @@ def check_run_fits(size: int, settings: Settings) -> None:
     )
 
 
-def run(target: Target, settings: Settings, init: list[dict[str, Array]]) -> Run:
-    began = time.perf_counter()
-    count, workers = settings.chains, min(settings.cores, settings.chains)
-    # The fastest of NumPy's generators: a block of effects takes a normal draw for each.
-    rngs = [np.random.Generator(np.random.SFC64(own)) for own in np.random.SeedSequence(settings.seed).spawn(count)]
-    starts = starting_points(target, init, rngs)
-    # Independent draws need neither warm-up nor thinning.
-    length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)
-    planned = (USUAL_LENGTH if length is None else length) + settings.draws * thin
+@contextmanager
+def working(target: Target, settings: Settings) -> Iterator[Job]:
+    workers = min(settings.cores, settings.chains)
     with (
-        Progress(count * planned, settings.progress) as progress,
+        Progress(0, settings.progress) as progress,
         ThreadPoolExecutor(workers, "ppl") if workers > 1 else nullcontext() as pool,
     ):
+        yield Job(target, settings, progress, pool)
 
-        def extend(draws: int) -> None:
-            progress.total += count * draws
 
-        chains = Chains(target, starts, rngs, pool, progress.advance)
-        warm_up = WarmUp(chains, length, extend)
-        if target.scheme.sweep:
-            warm_up.run()
-        warmed, progress.stage = time.perf_counter(), "Sampling"
-        trace, statistics = chains.sample(settings.draws, thin)
-    _check_defined(target, trace)
-    timings = {"warmup": warmed - began, "sampling": time.perf_counter() - warmed}
-    kernels = [
-        Kernel(b.spec.names, KERNEL_NAMES[b.kind], b.metrics[0].kind, b.spec.settings.max_depth) for b in chains.blocks
-    ]
-    return Run(trace, _combined(chains.blocks, statistics, trace.shape[:2]), warm_up.done, kernels, timings)
+def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, settings: Settings, init: Init) -> Run:
+    began, sole = time.perf_counter(), target.scheme.sole
+    survey = _survey(compiler, settings, init) if target.path and target.path.adrift else None
+    with working(target, settings) as job:
+        outcome = smc.run(job, requests, survey) if isinstance(sole, SMC) else _markov_chains(job, init)
+    _check_defined(target, outcome.trace)
+    blocks = [] if outcome.pareto_k is not None else outcome.chains.blocks
+    return Run(
+        outcome.trace,
+        _combined(blocks, outcome.statistics, outcome.trace.shape[:2]),
+        outcome.warmup,
+        [Kernel(b.spec.names, KERNEL_NAMES[b.kind], b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
+        {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
+        outcome.findings,
+        requests[0].sampler.temperature,
+        outcome.pareto_k,
+        outcome.log_weights,
+        outcome.annealing,
+    )
+
+
+def _survey(compiler: Compiler, settings: Settings, init: Init) -> Array:
+    """Some draws from the automatic plan, which show where the posterior lies."""
+    requests = read_method("auto", compiler.priors)
+    brief = replace(settings, draws=_SURVEY_DRAWS, warmup=None, thin=1)
+    return run(compiler, requests, planned(compiler, requests).target, brief, init).trace
+
+
+def _markov_chains(job: Job, init: Init) -> Outcome:
+    target, settings = job.target, job.settings
+    rngs = settings.generators(settings.chains)
+    starts = starting_points(target, init, rngs)
+    chains = job.chains(starts[np.arange(len(rngs)) * len(starts) // len(rngs)], rngs)
+    # Independent draws need neither warm-up nor thinning.
+    length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)
+    job.expect((USUAL_LENGTH if length is None else length) + settings.draws * thin)
+    warm_up = WarmUp(chains, length, job.expect)
+    if target.scheme.sweep:
+        check_gradients(chains)
+        warm_up.run()
+        # A wrong gradient may be right at a special point, such as 0.
+        check_gradients(chains)
+    spacing, findings = crowds.gather(job, chains, starts)
+    job.expect(settings.draws * thin * (spacing - 1))
+    job.start_sampling()
+    return Outcome(chains, *chains.sample(settings.draws, thin * spacing), warm_up.done, findings)
 
 
 def _check_defined(target: Target, trace: Array) -> None:
@@ -140,7 +138,7 @@ def _check_defined(target: Target, trace: Array) -> None:
 def _combined(blocks: list[Blocks], statistics: list[Statistics], shape: tuple[int, ...]) -> Statistics:
     """Those of the largest block that uses a gradient, with the trouble of all. Exact draws are always accepted."""
     if not blocks:
-        return {"acceptance_rate": np.ones(shape), **{name: np.zeros(shape) for name in state.STATISTICS[-3:]}}
+        return {"acceptance_rate": np.ones(shape), **{name: np.zeros(shape) for name in state.TOTALS}}
     main = max(range(len(blocks)), key=lambda k: (blocks[k].kind <= state.INDEPENDENCE, blocks[k].size))
-    totals = {name: sum((own[name] for own in statistics), np.zeros(shape)) for name in state.STATISTICS[-3:]}
+    totals = {name: sum((own[name] for own in statistics), np.zeros(shape)) for name in state.TOTALS}
     return {name: values for name, values in (statistics[main] | totals).items() if name != "lp"}

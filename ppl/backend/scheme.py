@@ -1,13 +1,13 @@
 """What the planner hands to the assembler."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ppl.analysis.absorb import Couplings
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.density import Term
 from ppl.backend.plan import Plan
-from ppl.backend.samplers import NUTS
+from ppl.backend.samplers import AUTO, Sampler
 from ppl.ir.graph import Node
 
 
@@ -15,20 +15,23 @@ from ppl.ir.graph import Node
 class Block:
     """Unknowns for a Markov kernel, and a log density on the declared scale that holds all their terms.
 
-    With `choose`, warm-up may put a cheaper kernel in the place of NUTS.
+    With `choose`, warm-up may put a cheaper kernel in the place of the one that it starts with.
     """
 
     names: tuple[str, ...]
     method: str
     addends: Sequence[Node]
     smooth: bool
-    settings: NUTS = field(default_factory=NUTS)
+    settings: Sampler = AUTO
     choose: bool = False
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """`sweep` runs at every iteration and `recovery` for each kept draw. Their nodes read `unknowns`."""
+    """`sweep` runs at every iteration and `recovery` for each kept draw. Their nodes read `unknowns`.
+
+    A `sole` sampler runs the sweep in a way of its own, or not at all.
+    """
 
     plan: Plan
     unknowns: Mapping[str, Node]
@@ -40,3 +43,4 @@ class Scheme:
     effects: frozenset[str]
     couplings: Couplings
     bent: frozenset[str]
+    sole: Sampler | None

@@ -1,11 +1,11 @@
-"""Try a cheaper kernel in the place of NUTS, and keep it only if its warm-up draws show that it wins."""
+"""Try a cheaper kernel in the place of NUTS or slice sampling, and keep it if its warm-up draws show that it wins."""
 
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ppl.backend import metric
+from ppl.backend import metric, spread
 from ppl.backend.blocks import Blocks
 from ppl.backend.chains import Window
 from ppl.backend.kernels import hmc, state
@@ -38,8 +38,11 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     """Fit a Student-t to `window`, and propose from it."""
     if block.size > LARGEST_INDEPENDENT:
         return False
-    earlier, target = list(block.metrics), block.records["target_accept"][0]
+    earlier, kind, target = list(block.metrics), block.kind, block.records["target_accept"][0]
     x, g = (a.reshape(-1, block.size) for a in (window.positions, window.gradients))
+    if not block.spec.smooth:
+        fitted = None if block.shared else spread.quadratic_gradients(x, window.statistics["lp"].ravel())
+        g = spread.gaussian_gradients(x) if fitted is None else fitted
     shape = metric.dense(x, g)
     # The proposal's tails must be heavier than the posterior's.
     excess = np.mean(((x - x.mean(axis=0)) / x.std(axis=0)) ** 4, axis=0).max() - 3
@@ -50,7 +53,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     correction = shape.scale * (shape.rotation(2) @ (shape.scale * g.mean(axis=0)))
     block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
     block.records["freedom"] = min(12 / max(excess, 1e-3), 3 + 2 * block.size)
-    block.use(state.INDEPENDENCE)
+    block.try_out(state.INDEPENDENCE)
     # The occasional NUTS step is there for the tails, so it treads carefully.
     steps = block.records["step_size"].copy()
     block.records["step_size"] = 0.6 / block.size**0.25
@@ -62,7 +65,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     if rates.mean() > needed and rates.min() > needed - 0.15:
         block.records["repeats"] = 1 + (rates.mean() < 0.8) + (rates.mean() < 0.65)
         if rates.mean() > 0.8 and excess < 1.5:
-            block.records["nuts_share"] /= 4
+            block.records["fallback_share"] /= 4
         if block.size <= _LARGEST_WIDENED and rates.mean() < 0.85:
             # A skewed posterior has one long tail, which a wider proposal covers at little cost.
             block.scales *= 1.25
@@ -70,7 +73,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
         return True
     for chain, own in enumerate(earlier):
         block.set_metric([chain], own)
-    block.use(state.NUTS, target_accept=target)
+    block.use(kind, target_accept=target)
     block.records["step_size"] = steps
     return False
 
@@ -78,14 +81,14 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
 def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     """`window` ran under NUTS with the present metric."""
     steps = window.statistics["n_steps"].mean()
-    slow = _correlation(window.positions) > _SLOW
+    slow = lag_correlation(window.positions) > _SLOW
     # A posterior that is wider than its curvature suggests gets a long trajectory, then a short one. Otherwise several
     # short ones cost as much as one of NUTS, whose half periods leave squares where they were.
     length = math.pi / 2 / block.records["step_size"].mean() + 0.5
-    block.use(state.HMC, repeats=2 if slow else int(np.clip(round(steps / length), 1, _MOST_REPEATS)))
+    block.try_out(state.HMC, repeats=2 if slow else int(np.clip(round(steps / length), 1, _MOST_REPEATS)))
     block.records["jitter"] = hmc.LONG if slow else hmc.SHORT
     tried = trial()
-    mine, theirs = (max(_correlation(w.positions), _correlation(_distances(w))) for w in (tried, window))
+    mine, theirs = (max(lag_correlation(w.positions), lag_correlation(_distances(w))) for w in (tried, window))
     as_fast = (1 - mine) / (1 + mine) / tried.statistics["n_steps"].mean() > _MARGIN * (1 - theirs) / (
         1 + theirs
     ) / steps
@@ -105,7 +108,7 @@ def _distances(window: Window) -> Array:
     return np.abs(window.positions - window.positions.mean(axis=(0, 1)))
 
 
-def _correlation(values: Array) -> float:
+def lag_correlation(values: Array) -> float:
     """The largest lag-one autocorrelation of any coordinate."""
     jumps = np.square(np.diff(values, axis=1)).mean(axis=(0, 1))
     return float(np.nan_to_num(1 - jumps / (2 * values.var(axis=(0, 1))), nan=1.0).max())

@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from ppl.backend.blocks import Blocks
-from ppl.backend.chains import Chains, Window, map_rows
+from ppl.backend.chains import Chains, Window
 from ppl.backend.codegen.jit import Function
+from ppl.backend.rows import map_rows
 from ppl.ir.graph import Array
 
 _POINTS_PER_CHAIN = 4

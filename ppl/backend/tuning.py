@@ -2,52 +2,45 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from ppl.backend import metric
+from ppl.backend import metric, spread
 from ppl.backend.bending import rebend
 from ppl.backend.blocks import Blocks, assign
-from ppl.backend.chains import Chains, Window, map_rows
+from ppl.backend.chains import Chains, Window
 from ppl.backend.kernels import state
-from ppl.backend.metric import Metric
+from ppl.backend.own_kernels import use_own_kernel
+from ppl.backend.rows import map_rows
 from ppl.backend.standardize import restandardize
 
 _FEWEST_TO_JUDGE = 25
 
 
 class Tuner:
-    """A smooth block warms up under NUTS, whose gradients give the best metric, whatever kernel it is to use."""
+    """Whatever kernel a continuous block is to use, it warms up under NUTS, or with no gradient under slice sampling.
+
+    It is `widening` while its draws spread much further than the metric that they were made with.
+    """
 
     def __init__(self, chains: Chains, block: Blocks) -> None:
         self.chains, self.block = chains, block
-        self._most_steps = 1.0
+        self._most_steps, self.widening = 1.0, False
         # How far apart two typical log densities may be: their sd is about sqrt(size / 2).
         self._tolerance = 3 + 3 * math.sqrt(block.size / 2)
-        if not block.spec.smooth:
-            self.use_own_kernel()
-            return
-        block.use(state.NUTS, target_accept=block.spec.settings.target_accept or 0.8)
-        block.records["step_size"] = 0.25
-        for k, position in enumerate(block.position):
-            gradient = map_rows(block.code.density, position[None], int(chains.work[k]))[0]
-            block.vectors[k, state.PREVIOUS + 1] = gradient
-            block.scales[k] = np.clip(np.nan_to_num(np.abs(gradient)), 1, 1e100) ** -0.5
-
-    def use_own_kernel(self) -> None:
-        block, method = self.block, self.block.spec.method
-        if method == "metropolis":
-            whole = any(node.whole_range for node in block.code.unknowns.values())
-            # The best rates and step for a Gaussian target (Gelman, Roberts and Gilks 1996).
-            size = 1 if whole else block.size
-            block.use(
-                state.WALK if whole else state.METROPOLIS,
-                repeats=min(4 * size, 200),
-                target_accept=0.234 + 0.206 / size,
-            )
-            block.records["step_size"] = 2.38 / math.sqrt(size)
-        elif method != "nuts":
-            block.use(state.SLICE if method == "slice" else state.ENUMERATE)
+        if block.discrete:
+            use_own_kernel(block)
+        elif not block.spec.smooth:
+            block.use(state.SLICE)
+            block.scales[...] = np.where(block.position == 0, 1, 0.1 * np.abs(block.position))
+        else:
+            block.use(state.NUTS, target_accept=block.spec.settings.target_accept or 0.8)
+            block.records["step_size"] = 0.25
+            for k, position in enumerate(block.position):
+                gradient = map_rows(block.code.density, position[None], int(chains.work[k]))[0]
+                block.vectors[k, state.PREVIOUS + 1] = gradient
+                block.scales[k] = np.clip(np.nan_to_num(np.abs(gradient)), 1, 1e100) ** -0.5
 
     def rising(self, window: Window) -> bool:
         """Whether some chain is still on its way to the posterior."""
@@ -80,7 +73,7 @@ class Tuner:
 
     def fit_metric(self, window: Window) -> None:
         block, companies = self.block, self.companies(window)
-        lost = self._lost(window, companies)
+        lost, self.widening = self._lost(window, companies), False
         self._most_steps = max(self._most_steps, window.statistics["n_steps"].mean())
         for company in (company for company in companies if company not in lost):
             positions, previous = window.positions[company], block.scales[company[0]]
@@ -88,9 +81,13 @@ class Tuner:
                 # Fitting a metric may cost as much as some dozens of draws.
                 allowance = 60 * len(company) * self._most_steps * block.cost
                 fitted = metric.estimate(positions, window.gradients[company], previous, block.cost, allowance)
+            elif block.discrete:
+                fitted = spread.diagonal(positions - positions.mean(axis=1, keepdims=True), previous)
             else:
-                spread = np.sqrt(positions.var(axis=1).mean(axis=0))
-                fitted = Metric.diagonal(np.where(spread > 0, spread, 0.1 * previous))
+                levels = None if block.shared else window.statistics["lp"][company].ravel()
+                present = replace(block.metrics[company[0]], scale=previous)
+                fitted, wider = spread.estimate(positions.reshape(-1, block.size), present, levels)
+                self.widening |= wider
             block.set_metric(company, fitted)
         for chain, leader in zip(itertools.chain(*lost), itertools.cycle(companies[-1])):
             block.follow(chain, leader)
@@ -103,12 +100,13 @@ class Tuner:
         """
         if (
             len(companies) == 1
-            or not self.block.spec.smooth
+            or self.block.discrete
             or window.positions.shape[1] < _FEWEST_TO_JUDGE
             or self.rising(window)
         ):
             return []
-        widths = np.sqrt(window.positions.std(axis=1) / window.gradients.std(axis=1))
+        widths = window.positions.std(axis=1)
+        widths = np.sqrt(widths / window.gradients.std(axis=1)) if self.block.spec.smooth else widths
         volumes = np.log(np.where(np.isfinite(widths) & (widths > 0), widths, 1)).sum(axis=1)
         masses = window.statistics["lp"].mean(axis=1) + volumes
         return [c for c in companies if masses[c].mean() < masses[companies[-1]].mean() - self._tolerance]

@@ -9,9 +9,10 @@ from functools import partial
 
 import numpy as np
 
-from ppl.backend import selection
+from ppl.backend import selection, spread
 from ppl.backend.chains import Chains, Window
-from ppl.backend.kernels.state import EXPLORE, INDEPENDENCE, NUTS, TUNE
+from ppl.backend.kernels.state import EXPLORE, HMC, INDEPENDENCE, NUTS, SLICE, TUNE
+from ppl.backend.own_kernels import use_own_kernel
 from ppl.backend.samplers import DEEPEST_TREE
 from ppl.backend.tuning import Tuner
 
@@ -74,11 +75,14 @@ class WarmUp:
             if ready and len(early) == 1 and self._propose_independently(early):
                 self.extend(-sum(later for later, _ in _WINDOWS[stage:]) - _SETTLING)
                 return
-        last = self._until_stable(*_WINDOWS[-1])
+        # Without gradients, a covariance needs several draws for each value.
+        rough = [3 * min(t.block.size, spread.LARGEST_DENSE) for t in self.tuners if t.block.kind == SLICE]
+        self.extend((draws := max([_WINDOWS[-1][0], *rough])) - _WINDOWS[-1][0])
+        last = self._until_stable(draws, DEEPEST_TREE)
         self._use_own_kernels()
         # In many dimensions, a proposal that failed once will not be saved by a few more draws.
         if (
-            len(last) > 1 or all(t.block.size <= _LARGEST_RETRIED for t in self.tuners)
+            len(last) > 1 or all(t.block.size <= _LARGEST_RETRIED or not t.block.spec.smooth for t in self.tuners)
         ) and self._propose_independently(last):
             self.extend(-_SETTLING)
             return
@@ -90,7 +94,7 @@ class WarmUp:
     def _propose_independently(self, windows: list[Window]) -> bool:
         """True if every block has taken to independent proposals, which leaves nothing to tune."""
         for k, (tuner, window) in enumerate(zip(self.tuners, windows, strict=True)):
-            if tuner.block.spec.choose and tuner.block.kind == NUTS and len(tuner.companies(window)) == 1:
+            if tuner.block.spec.choose and tuner.block.kind in (NUTS, SLICE) and len(tuner.companies(window)) == 1:
                 selection.try_independence(tuner.block, window, partial(self._trial, k, _PROPOSALS))
         return bool(windows) and all(tuner.block.kind == INDEPENDENCE for tuner in self.tuners)
 
@@ -116,7 +120,8 @@ class WarmUp:
             risky = [
                 tuner.block
                 for tuner, own in zip(self.tuners, seen, strict=True)
-                if tuner.block.kind == NUTS and tuner.block.spec.settings.target_accept is None
+                if tuner.block.kind <= HMC and tuner.block.spec.settings.target_accept is None
+                if tuner.block.records["target_accept"][0]
                 if np.mean(
                     np.hstack([w.statistics["max_energy_error"][:, 10:] for w in own]) > selection.NEAR_DIVERGENCE
                 )
@@ -146,7 +151,7 @@ class WarmUp:
         return self.chains.adapt(mode, draws)
 
     def _rising(self, windows: list[Window]) -> bool:
-        return any(tuner.rising(window) for tuner, window in zip(self.tuners, windows, strict=True))
+        return any(tuner.widening or tuner.rising(window) for tuner, window in zip(self.tuners, windows, strict=True))
 
     def _explore(self, draws: int) -> list[Window]:
         windows = self._advance(EXPLORE, draws, _EXPLORATION_DEPTH)
@@ -163,7 +168,7 @@ class WarmUp:
 
     def _use_own_kernels(self) -> None:
         for tuner in self.tuners:
-            tuner.use_own_kernel()
+            use_own_kernel(tuner.block)
 
     def _settle(self, draws: int) -> list[Window]:
         windows = self._advance(TUNE, draws)

@@ -1,9 +1,10 @@
 """The functions of the language. Each takes expressions, arrays or numbers, and follows NumPy."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ppl.dsl.expression import Expr, as_expr, call, make
+from ppl.errors import ModelError
 
 
 def exp(x: Any) -> Expr:
@@ -148,3 +149,15 @@ def concatenate(parts: Iterable[Any], axis: int | None = 0) -> Expr:
     if axis is None:
         return concatenate(as_expr(part).ravel() for part in parts)
     return make("join", *map(as_expr, parts), axis=axis, stacked=False)
+
+
+def external(function: Callable[..., Any], *args: Any, grad: Callable[..., Any] | None = None) -> Expr:
+    """The number that any Python function returns for the values of `args`, which it gets as floats and arrays.
+
+    `grad` takes the same arguments and returns a gradient for each; without it, the unknowns among them get a sampler
+    that needs none. A function compiled by Numba is called without going through Python. It must give the same
+    value whenever it has the same arguments.
+    """
+    if not callable(function) or not (grad is None or callable(grad)):
+        raise ModelError(f"ppl.external takes functions, but got {grad if callable(function) else function!r}.")
+    return make("external", *map(as_expr, args), callee=function, grad=grad)

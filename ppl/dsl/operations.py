@@ -10,7 +10,7 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.axes import PLAIN, Axes, Labelled
 from ppl.dsl.indexing import index
 from ppl.errors import ModelError
-from ppl.ir import graph, rewrite
+from ppl.ir import foreign, graph, rewrite
 from ppl.ir.graph import Node
 from ppl.ir.interpret import evaluate
 from ppl.ir.rewrite import apply, move
@@ -111,6 +111,10 @@ def _matmul(a: Labelled, b: Labelled) -> Result:
     return graph.reduce("sum", product, [len(product.shape) + inner]), axes
 
 
+def _external(*args: Labelled, callee: Callable[..., Any], grad: Callable[..., Any] | None) -> Result:
+    return foreign.external(callee, grad, [arg.node for arg in args]), ()
+
+
 def _named(x: Labelled, *, name: str) -> Result:
     return x.node, x.axes
 
@@ -124,5 +128,6 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "reshape": _reshape,
     "join": _join,
     "matmul": _matmul,
+    "external": _external,
     "named": _named,
 }

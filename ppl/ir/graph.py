@@ -19,6 +19,25 @@ STRUCTURAL = frozenset(
     {"constant", "input", "take", "gather", "scatter", "sum", "max", "cumsum", "concatenate", "extern"}
 )
 
+# What the first entry of an extern's table asks for.
+VALUE, GRADIENT, DRAW = range(3)
+
+
+class Routine:
+    """Python that an extern runs. Routines with one `key` do the same."""
+
+    key: bytes
+
+    def __call__(self, source: Array, mode: int) -> Array | float:
+        """The target, or one number to fill it with. `source` may be neither changed nor kept."""
+        raise NotImplementedError
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Routine) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
 
 class Node:
     """One array operation. `op` is a name from STRUCTURAL or an elementwise function that broadcasts.
@@ -124,9 +143,13 @@ def scatter(values: Node, offsets: Node, shape: Shape) -> Node:
     return Node("scatter", (values, offsets), shape)
 
 
-def extern(symbol: str, source: Node, table: Array, size: int) -> Node:
-    """The vector that `void symbol(double *source, int32 *table, double *target)` writes. No gradient flows."""
-    return Node("extern", (source,), (size,), (symbol, table), symbol.encode() + _digest(table))
+def extern(routine: str | Routine, source: Node, table: Array, size: int) -> Node:
+    """The vector that `void routine(double *source, int32 *table, double *target)` writes. No gradient flows.
+
+    A string names a kernel of our own.
+    """
+    salt = routine.encode() if isinstance(routine, str) else routine.key
+    return Node("extern", (source,), (size,), (routine, table), salt + _digest(table))
 
 
 def reduce(op: str, source: Node, axes: Iterable[int]) -> Node:

@@ -57,6 +57,9 @@ def _compute(node: Node, args: list[Array]) -> Any:
             return args[0].cumsum(node.detail)
         case "concatenate":
             return np.concatenate(args, node.detail)
+        case "extern":
+            routine, table = node.detail
+            return np.broadcast_to(routine(args[0], table[0]), node.shape)
     return FUNCTIONS[node.op](*args)
 
 

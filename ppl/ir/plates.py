@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ppl.ir.graph import Array, Shape
+from ppl.ir.graph import Array, Routine, Shape
 
 Mode = Literal["set", "add", "max"]
 
@@ -99,10 +99,16 @@ class Store:
 class Call:
     """A native function that reads one buffer and writes another, as `graph.extern` describes. Its value is 0."""
 
-    symbol: str
+    routine: str | Routine
     table: Array
     source: Access
+    source_size: int
     target: Access
+
+    @property
+    def operations(self) -> int:
+        """What a user's function costs is not known: this is about the least for one in Python."""
+        return 10 * self.table.size if isinstance(self.routine, str) else 10_000
 
 
 Step = Access | Assignment | Call | np.ndarray
@@ -161,6 +167,9 @@ class Program:
     output: Buffer
     result: Buffer
 
+    def calls(self) -> list[Call]:
+        return [step for plate in self.plates for step in plate.steps if isinstance(step, Call)]
+
     def without_result(self) -> Program:
         """The program less whatever only its result needs."""
         needed, plates = {self.output}, list[Plate]()
@@ -175,5 +184,5 @@ class Program:
     @property
     def operations(self) -> int:
         """A count of scalar operations for one call: the planner's measure of cost."""
-        calls = sum(10 * step.table.size for plate in self.plates for step in plate.steps if isinstance(step, Call))
+        calls = sum(call.operations for call in self.calls())
         return calls + sum(math.prod(plate.shape) * (len(plate.steps) + len(plate.stores)) for plate in self.plates)

@@ -1,7 +1,10 @@
 """The result of a fit."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,13 +12,16 @@ import xarray
 
 from ppl.analysis.compress import grand_total
 from ppl.backend.build import Compiler, optimised
-from ppl.backend.chains import map_rows
+from ppl.backend.job import Settings, check_memory, whole_number
+from ppl.backend.kernels.state import TOTALS
 from ppl.backend.plan import Plan
-from ppl.backend.run import Run, Settings, check_memory
+from ppl.backend.rows import map_rows
+from ppl.backend.run import Run
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import convergence, export
+from ppl.results import convergence, estimates, export
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
+from ppl.results.evidence import Evidence, evidence
 from ppl.results.variables import Labels
 
 # A derived quantity larger than this is left out unless it is named.
@@ -28,12 +34,13 @@ class Fit:
     """Draws from a posterior. `fit[name]` is a labelled array of an unknown or of a derived quantity.
 
     `plan`, `seed`, `warmup` (draws for each chain), `kernels` (what warm-up chose) and `timings` (seconds)
-    tell what ran.
+    tell what ran. `pareto_k` is None unless the draws are from an approximation: under 0.7, that is a fair one.
     """
 
     def __init__(self, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
         self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
-        self.timings, self._cores = dict(run.timings), settings.cores
+        self.timings, self.pareto_k, self._cores = dict(run.timings), run.pareto_k, settings.cores
+        self._settings, self._run = settings, run
         self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
         self._trace, self._statistics = run.trace, run.statistics
         self._trace.flags.writeable = False
@@ -41,6 +48,7 @@ class Fit:
         self._derived: dict[str, Array] = {}
         self._diagnostics: dict[str, dict[str, Array]] = {}
         self._warnings: list[str] | None = None
+        self._evidence: Evidence | None = None
 
     def __getitem__(self, name: str) -> xarray.DataArray:
         """The draws, as (chain, draw, ...), on the declared scale."""
@@ -57,9 +65,8 @@ class Fit:
 
     def __repr__(self) -> str:
         chains, draws, _ = self._trace.shape
-        return "\n".join(
-            [f"<Fit: {chains} chains of {draws} draws of {', '.join(self._names)}>", *(self._warnings or ())]
-        )
+        head = f"<Fit: {chains} chains of {draws} draws of {', '.join(self._names)}>"
+        return "\n".join([head, *(self._warnings or self._run.findings)])
 
     @property
     def warnings(self) -> list[str]:
@@ -74,7 +81,7 @@ class Fit:
                 for name, diagnostics in zip(names, self._diagnosed(names), strict=True)
             ]
             with np.errstate(all="ignore"):
-                self._warnings = convergence.complaints(
+                self._warnings = self._run.findings + convergence.complaints(
                     variables, self._statistics, max((k.max_depth for k in self.kernels), default=0)
                 )
         return self._warnings
@@ -102,6 +109,53 @@ class Fit:
         columns = [*COLUMNS[:2], f"{ends}_lb", f"{ends}_ub", *COLUMNS[2:]]
         rows = [row for name in chosen for row in self._labels(name).rows()]
         return pd.DataFrame(np.hstack(blocks).T if blocks else None, index=rows, columns=columns, dtype=float)
+
+    def expect(self, function: Callable[["Fit"], Any]) -> estimates.Estimate:
+        """The posterior mean of `function(draws)`, as `.value`, with its Monte Carlo standard `.error`.
+
+        `draws[name]` is (chain, draw, ...), and so is what the function returns. A probability is the mean of a test.
+        """
+        return estimates.expectation(function(self), self._trace.shape[:2], self._cores)
+
+    def cov(self, *names: str) -> xarray.DataArray:
+        """The posterior covariance of the elements of these variables, or of all unknowns, as (row, column)."""
+        chosen = list(dict.fromkeys(names or self._layout.starts))
+        draws = np.concatenate([self._draws(name) for name in chosen], axis=2)
+        check_memory(2 * draws.shape[2] ** 2, f"The covariances of {draws.shape[2]:,} values", "Name fewer variables.")
+        return estimates.covariance(draws, [row for name in chosen for row in self._labels(name).rows()])
+
+    def autocorrelation(self, name: str, max_lag: int | None = None) -> xarray.DataArray:
+        """The correlation between draws of a chain that lie `lag` apart, as (lag, ...), pooled over the chains."""
+        draws, labels = self._draws(name), self._labels(name)
+        lags = draws.shape[1] if max_lag is None else min(whole_number("max_lag", max_lag, 0) + 1, draws.shape[1])
+        lag = "lag_" if "lag" in labels.coords else "lag"
+        values = estimates.autocorrelations(draws, lags).reshape(lags, *labels.shape)
+        return export.labelled(Labels(name, {lag: np.arange(lags), **labels.coords}), values)
+
+    def thin(self, step: int | None = None) -> "Fit":
+        """A fit of every `step`-th draw. By default they lie far enough apart to be nearly independent."""
+        if step is None:
+            found = self._diagnosed(list(self._layout.starts))
+            sizes = np.concatenate([each[column] for each in found for column in ("ess_bulk", "ess_tail")])
+            time = self._trace[..., 0].size / np.nanmin(sizes, initial=math.inf)
+            # Draws an autocorrelation time apart still have a correlation of about 0.14.
+            step = max(math.floor(1.5 * time - 0.4), 1)
+        step = whole_number("step", step, 1)
+        starts = np.arange(0, self._trace.shape[1], step)
+        statistics = {
+            name: np.add.reduceat(x, starts, axis=1) if name in TOTALS else x[:, starts]
+            for name, x in self._statistics.items()
+        }
+        run = replace(self._run, trace=self._trace[:, starts], statistics=statistics, timings=self.timings)
+        return Fit(self._compiler, self.plan, self._settings, run)
+
+    def evidence(self) -> Evidence:
+        """`.log` of P(D) and its standard `.error`. For `ppl.sample` it is the density's normalising constant.
+
+        It comes from the runs of SMC; or is exact, where the whole model integrates out; or else from bridge sampling.
+        """
+        self._evidence = self._evidence or evidence(self._compiler, self._settings, self._run)
+        return self._evidence
 
     def to_datatree(self, names: Names = None) -> xarray.DataTree:
         """The draws, the sampler's statistics and the data, in the groups that ArviZ reads."""

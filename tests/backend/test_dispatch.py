@@ -10,8 +10,10 @@ import pytest
 
 import ppl
 from ppl.backend import build
-from ppl.backend.chains import map_rows
+from ppl.backend.assemble import planned
 from ppl.backend.initialize import starting_points
+from ppl.backend.rows import map_rows
+from ppl.backend.samplers import read_method
 from ppl.ir import graph
 from ppl.ir.rewrite import add_all
 
@@ -368,7 +370,8 @@ def test_counts_start_just_above_the_data_that_bound_them():
     m, y = ppl.Model(), np.array([[3, 900], [0, 2], [40, 35]])
     n = m.prior("n", ppl.Poisson(m.prior("mean", ppl.Gamma(1, rate=0.01))), shape=3)
     m.observe("y", ppl.Binomial(n[:, None], p=0.5), y)
-    starts = starting_points(m._planned("auto").target, [{}], np.random.default_rng(1).spawn(4))
+    target = planned(m._compiler(), read_method("auto", m._compiler().priors)).target
+    starts = starting_points(target, [{}], np.random.default_rng(1).spawn(4))
     assert ((y.max(1) <= starts) & (starts <= y.max(1) + 2)).all()
 
 

@@ -29,7 +29,7 @@ def test_draws_depend_on_neither_cores_nor_chunks(method, monkeypatch):
     m = robust()
     expected = draws(m, 100, method=method, cores=1)
     assert np.array_equal(draws(m, 100, method=method, cores=3), expected)
-    monkeypatch.setattr(chains, "_CHUNK_OPERATIONS", 1)
+    monkeypatch.setattr(chains, "CHUNK_OPERATIONS", 1)
     assert np.array_equal(draws(m, 100, method=method, cores=2), expected)
 
 

@@ -1,7 +1,7 @@
 """Compile programs for this machine with llvmlite."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
@@ -9,9 +9,10 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from ppl.backend import abi
+from ppl.backend.callbacks import Link, running
 from ppl.backend.codegen.loops import emit
 from ppl.ir.graph import Array
-from ppl.ir.plates import Program
+from ppl.ir.plates import Call, Program
 
 _PARAMETERS = ", ".join(f"ptr noalias %{name}" for name in ("input", "output", "constants", "work"))
 _LOCK = threading.Lock()
@@ -31,6 +32,7 @@ class Function:
     output_size: int
     operations: int
     engine: Any  # owns the machine code
+    links: tuple[Link, ...]
 
     def caller(self) -> Callable[[Array], tuple[float, Array]]:
         """A Python function, for one thread, from an input to the result and the output."""
@@ -40,7 +42,8 @@ class Function:
 
         def call(values: Array, _alive: object = (self, arrays)) -> tuple[float, Array]:
             source[:] = values
-            return native(*pointers), target.copy()
+            with running(self.links):
+                return native(*pointers), target.copy()
 
         return call
 
@@ -58,13 +61,12 @@ def host_lanes() -> int:
     return 8 if features.get("avx512f") else 4 if features.get("avx2") else 2
 
 
-def provide(symbol: str, address: int) -> None:
-    """Let generated code call a native function by name."""
-    llvm.add_symbol(symbol, address)
-
-
-def compile_programs(programs: Sequence[Program], lanes: int | None = None) -> list[Function]:
-    emitted = [emit(program, lanes or host_lanes()) for program in programs]
+def compile_programs(
+    programs: Sequence[Program], lanes: int | None = None, links: Mapping[Call, Link] | None = None
+) -> list[Function]:
+    links = links or {}
+    called = {call: link.address for call, link in links.items()}
+    emitted = [emit(program, lanes or host_lanes(), called) for program in programs]
     declarations = dict.fromkeys(line for code in emitted for line in code.declarations)
     functions = [
         f"define double @f{k}({_PARAMETERS}) nounwind alignstack(64) {{\n{c.body}\n}}" for k, c in enumerate(emitted)
@@ -73,7 +75,16 @@ def compile_programs(programs: Sequence[Program], lanes: int | None = None) -> l
         engine = _engine("\n".join([*declarations, *functions]))
         addresses = [engine.get_function_address(f"f{k}") for k in range(len(programs))]
     return [
-        Function(address, code.constants, code.work_size, p.input.size, p.output.size, p.operations, engine)
+        Function(
+            address,
+            code.constants,
+            code.work_size,
+            p.input.size,
+            p.output.size,
+            p.operations,
+            engine,
+            tuple(map(links.__getitem__, p.calls())),
+        )
         for address, code, p in zip(addresses, emitted, programs, strict=True)
     ]
 

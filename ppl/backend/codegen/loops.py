@@ -1,6 +1,7 @@
 """A program of plates as one LLVM function."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,10 +26,10 @@ class Emitted:
     work_size: int
 
 
-def emit(program: Program, lanes: int) -> Emitted:
+def emit(program: Program, lanes: int, addresses: Mapping[Call, int]) -> Emitted:
     """The body of a function with the signature in `abi`."""
     builder = Builder()
-    memory = Memory(builder, program)
+    memory = Memory(builder, program, addresses)
     registers: dict[Buffer, Value] = {}
     builder.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
     for pointer, size in (("%output", program.output.size), ("%work", memory.zeroed_size)):
@@ -150,13 +151,12 @@ class _Nest:
             pointer = b.element(self.memory.array(step), self._offset(dense_strides(step.shape), index))
             return b.load(pointer, lanes=index.lanes if step.shape[-1] > 1 else 1)
         if isinstance(step, Call):
-            b.declarations[f"declare void @{step.symbol}(ptr, ptr, ptr) nounwind"] = None
             pointers = (
                 self._address(step.source, index),
                 self.memory.array(step.table),
                 self._address(step.target, index),
             )
-            b.effect(f"call void @{step.symbol}({', '.join(map(str, pointers))})")
+            b.effect(f"call void {self.memory.function(step).name}({', '.join(map(str, pointers))})")
             return b.literal(0)
         if in_register(step.buffer):
             return self.registers.get(step.buffer, b.literal(0))

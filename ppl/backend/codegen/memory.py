@@ -4,6 +4,8 @@ Data, and all but small lengths and offsets, are read at run time, so the code d
 Arrays lie at and after the `constants` pointer; single numbers lie before it.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from ppl.backend import abi
@@ -25,15 +27,15 @@ def in_register(buffer: Buffer) -> bool:
 
 
 class Memory:
-    def __init__(self, builder: Builder, program: Program) -> None:
-        self.builder = builder
+    def __init__(self, builder: Builder, program: Program, addresses: Mapping[Call, int]) -> None:
+        self.builder, self.addresses = builder, addresses
         self.numbers: dict[tuple[str, bytes], int] = {}
         self.arrays: dict[tuple[object, ...], tuple[int, Array]] = {}
         self.arrays_size = 0
 
         stores = [store for plate in program.plates for store in plate.stores]
         unzeroed = {store.access.buffer for store in stores if store.mode != "add"}
-        unzeroed |= {step.target.buffer for plate in program.plates for step in plate.steps if isinstance(step, Call)}
+        unzeroed |= {call.target.buffer for call in program.calls()}
         used = dict.fromkeys(access.buffer for plate in program.plates for access in plate.accesses())
         scratch = [buffer for buffer in used if buffer.space == "work" and not in_register(buffer)]
         self.starts: dict[Buffer, int] = {}
@@ -55,6 +57,9 @@ class Memory:
     def integer(self, n: int, role: str = "") -> Value:
         """Numbers share a slot only within a `role`, or the code would change when an offset met a length."""
         return self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64", role)
+
+    def function(self, call: Call) -> Value:
+        return self._number(np.int64(self.addresses[call]), "ptr", "function")
 
     def scalar(self, x: float) -> Value:
         return self.builder.literal(x) if x in _LITERALS else self._number(np.float64(x), "double")

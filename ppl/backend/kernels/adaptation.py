@@ -5,7 +5,7 @@ from typing import Any
 
 from ppl.backend.kernels.leapfrog import row
 from ppl.backend.kernels.native import doubles, kernel
-from ppl.backend.kernels.state import POINT, PREVIOUS
+from ppl.backend.kernels.state import POINT, PREVIOUS, SLICE
 
 
 @kernel
@@ -18,7 +18,7 @@ def adapt_step_size(block: Any, exploring: bool) -> None:
 
 @kernel
 def adapt_scale(block: Any) -> None:
-    """Move each scale part of the way to sqrt(|dx / dg|), the Fisher estimate from the last two points.
+    """Move each scale part of the way to sqrt(|dx / dg|), the Fisher estimate from the last two points, or to |dx|.
 
     Averaging logarithms forgets, within a few draws, gradients that were many orders of magnitude larger.
     """
@@ -26,7 +26,10 @@ def adapt_scale(block: Any) -> None:
     point, previous = row(block, POINT), row(block, PREVIOUS)
     for i in range(block.size):
         moved = abs(point[i] - previous[i])
-        if moved > 0:
+        if block.kind == SLICE:
+            # A slice step stands still only if it is too short to change the number.
+            scale[i] *= (moved / scale[i]) ** 0.35 if moved > 0 else 100.0
+        elif moved > 0:
             ratio = moved / (abs(point[n + i] - previous[n + i]) * scale[i] * scale[i])
             limit = 1e4 if ratio < math.inf else 4.0
             scale[i] *= max(min(ratio, limit), 1e-8) ** 0.15

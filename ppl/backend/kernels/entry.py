@@ -12,18 +12,21 @@ import numba
 from numba import types
 from numba.core import event
 
-from ppl.backend.kernels import discrete, metropolis, slicing, state, sweep
+from ppl.backend.kernels import discrete, ensemble, lookahead, metropolis, slicing, state, sweep
 from ppl.backend.kernels.eliminate import eliminate
 from ppl.backend.kernels.native import WORDS
 from ppl.backend.kernels.state import BLOCK, CHAIN
 
 _LOCK = threading.Lock()
 # Few plans need these, so each is compiled only when one does.
-_TRANSITIONS = {
+TRANSITIONS = {
+    state.LOOKAHEAD: lookahead.transition,
     state.METROPOLIS: metropolis.random_walk,
     state.SLICE: slicing.transition,
     state.ENUMERATE: discrete.enumerate_each,
     state.WALK: discrete.walk,
+    state.PROPOSED: metropolis.proposed,
+    state.ENSEMBLE: ensemble.transition,
 }
 
 
@@ -71,7 +74,7 @@ def advance() -> Any:
 
 @cache
 def map_rows() -> Any:
-    signature = (types.UniTuple(types.intp, 8),)
+    signature = (types.UniTuple(types.intp, 9),)
     return _compile(numba.njit, signature, sweep.map_rows, nogil=True).get_overload(signature)
 
 
@@ -82,7 +85,7 @@ def as_transition(function: Any) -> Any:
 
 @cache
 def transition(kind: int) -> Any:
-    return as_transition(_TRANSITIONS[kind])
+    return as_transition(TRANSITIONS[kind])
 
 
 @cache

@@ -12,12 +12,23 @@ SHORT, LONG = 0.3, 1.4
 
 
 @kernel
+def length(block: Any, rng: Pointer, jitter: float) -> tuple[float, int]:
+    """The size and number of a trajectory's steps. Its time is random, so that no period resonates.
+
+    It ranges over `jitter` half periods. If the number of steps is set, their size falls by up to that share.
+    """
+    if block.leaps:
+        return block.step_size * (1 - block.jitter * uniform(rng)), block.leaps
+    time = (0.4 + jitter * uniform(rng)) * math.pi * block.time
+    steps = math.ceil(min(time / block.step_size, 1 << block.max_depth))
+    return min(time / steps, block.step_size), steps
+
+
+@kernel
 def _trajectory(block: Any, rng: Pointer, jitter: float) -> None:
-    """The time is random, over a range of `jitter` half periods, so that no period resonates."""
-    time = (0.4 + jitter * uniform(rng)) * math.pi
-    steps = min(math.ceil(time / block.step_size), 1 << block.max_depth)
+    step, steps = length(block, rng, jitter)
     front, start = row(block, FRONT), depart(block)
-    log_density, energy = leapfrog(block, front, min(time / steps, block.step_size), steps)
+    log_density, energy = leapfrog(block, front, step, steps)
     error, block.energy = energy - start, start
     block.steps += steps
     if not -math.inf < error < DIVERGENCE:

@@ -1,4 +1,4 @@
-"""Metropolis-Hastings with a random walk or with proposals that ignore the current point."""
+"""Metropolis-Hastings with a random walk, with proposals that ignore the current point, or with the user's own."""
 
 import math
 from typing import Any
@@ -37,7 +37,7 @@ def accept(block: Any, log_density: float) -> None:
 
 
 @kernel
-def _decide(block: Any, rng: Pointer, log_density: float, log_correction: float) -> bool:
+def decide(block: Any, rng: Pointer, log_density: float, log_correction: float) -> bool:
     chance = math.exp(min(log_density - block.log_density + log_correction, 0.0))
     block.acceptance += chance / block.repeats
     accepted = uniform(rng) < chance
@@ -50,7 +50,16 @@ def random_walk(block: Any, rng: Pointer) -> None:
     noise = row(block, INNER)
     for _ in range(block.repeats):
         fill_normal(rng, noise, block.size)
-        _decide(block, rng, density_at(block, displace(block, row(block, POINT), noise, block.step_size)), 0.0)
+        decide(block, rng, density_at(block, displace(block, row(block, POINT), noise, block.step_size)), 0.0)
+
+
+def proposed(block: Any, rng: Pointer) -> None:
+    """A candidate outside the support has no finite Hastings factor, and is rejected unseen."""
+    proposal, candidate = doubles(block.proposal), row(block, CANDIDATE)
+    if abs(proposal[block.size]) < math.inf:
+        for i in range(block.size):
+            candidate[i] = proposal[i]
+        decide(block, rng, density_at(block, candidate), proposal[block.size])
 
 
 @kernel
@@ -72,6 +81,6 @@ def independence(block: Any, rng: Pointer) -> None:
     for _ in range(block.repeats):
         fill_normal(rng, noise, block.size)
         stretch = math.sqrt(0.5 * block.freedom) * math.exp(-0.5 * log_gamma(rng, 0.5 * block.freedom))
-        proposed = _log_proposal(block, noise, stretch)
-        if _decide(block, rng, density_at(block, displace(block, centre, noise, stretch)), current - proposed):
-            current = proposed
+        offered = _log_proposal(block, noise, stretch)
+        if decide(block, rng, density_at(block, displace(block, centre, noise, stretch)), current - offered):
+            current = offered

@@ -18,7 +18,7 @@ def _along(block: Any, distance: float) -> float:
 
 
 def transition(block: Any, rng: Pointer) -> None:
-    block.acceptance = 1.0
+    block.acceptance, block.depth = 1.0, 1
     for axis in range(block.size):
         for i in range(block.stride):
             row(block, INNER)[i] = i == axis

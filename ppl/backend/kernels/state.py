@@ -18,6 +18,8 @@ CHAIN = _record(
         *("sweep_end", "recorded", "width"),  # where the sweep's instructions end, and which values to record
         *("mode", "thin", "cost"),
         *("iteration", "iterations"),  # done and wanted in the current run
+        *("crowd", "walkers", "pitch"),  # rows that take turns in the state, if any; each ends in its log density
+        "each",  # the draws of each walker in the current run
     ]
 )
 
@@ -29,16 +31,21 @@ BLOCK = _record(
         "vectors",  # the rows named below, each `stride` long
         *("scale", "basis", "weights", "inverse"),  # the metric
         "transition",  # the kernel, unless it is one that `sweep` holds itself
+        *("crowd", "walkers", "pitch", "walker"),  # its part of the chain's crowd, and whose turn it is
+        "proposal",  # where the sweep has put a candidate, and after it the log of its Hastings factor
         *("trace", "statistics"),  # where the current run writes
         *("kind", "size", "stride", "rank", "max_depth", "cost"),
         "repeats",  # proposals in one transition
+        "fallback",  # the kernel that takes `fallback_share` of the transitions from one that warm-up chose
+        *("leaps", "looks"),  # leapfrog steps in a trajectory, or 0 for a random time; and how many may be joined
         "shared",  # other steps change its density between transitions
         "stale",  # its gradient, or at 2 its density too, is not that of its point
         "adapted",  # how many transitions the step size has learnt from
         *("depth", "steps", "diverged", "saturated"),  # of the last transition
     ],
     [
-        *("log_density", "step_size", "target_accept", "freedom", "jitter", "nuts_share"),
+        *("log_density", "step_size", "target_accept", "freedom", "fallback_share"),
+        *("jitter", "time", "refresh", "stretch_share"),
         *("acceptance", "energy", "energy_error"),
     ],
 )
@@ -46,7 +53,8 @@ BLOCK = _record(
 # What a run does after each sweep.
 EXPLORE, TUNE, SAMPLE = range(3)
 
-NUTS, HMC, INDEPENDENCE, METROPOLIS, SLICE, ENUMERATE, WALK = range(7)
+# Those up to HMC use the gradient.
+NUTS, LOOKAHEAD, HMC, INDEPENDENCE, METROPOLIS, SLICE, ENUMERATE, WALK, PROPOSED, ENSEMBLE = range(10)
 
 # An instruction is (operation, target, count, a, b), with offsets into the chain's state.
 RUN = 0  # generated code `a`, with constants `b`
@@ -63,7 +71,6 @@ DENSE = -1
 POINT, CANDIDATE, PREVIOUS, BACK, FRONT = 0, 2, 4, 6, 10
 INNER, TOTAL, PARTIAL, SCRATCH, CENTRE, LOWER, UPPER, LEVELS = range(14, 22)
 
-STATISTICS = (
-    *("lp", "energy", "acceptance_rate", "step_size", "tree_depth", "max_energy_error"),
-    *("n_steps", "diverging", "reached_max_treedepth"),
-)
+# These add up over the transitions that thinning drops, so that it hides no trouble.
+TOTALS = ("n_steps", "diverging", "reached_max_treedepth")
+STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "tree_depth", "max_energy_error", *TOTALS)

@@ -38,6 +38,10 @@ class Flat(_Interval):
         return as_expr(0.0)
 
 
+class Unnormalised(Flat):
+    """The prior of `ppl.sample`. The user's density is all there is, so its integral has a meaning."""
+
+
 class Uniform(_Interval):
     """The uniform distribution between finite bounds."""
 

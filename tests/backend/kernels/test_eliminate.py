@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from ppl.analysis.sparsity import DRAW, GRADIENT, VALUE, plan_elimination
+from ppl.analysis.sparsity import plan_elimination
 from ppl.backend.kernels import entry
+from ppl.ir.graph import DRAW, GRADIENT, VALUE
 
 ROWS = np.arange(120)
 

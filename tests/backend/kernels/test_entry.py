@@ -22,7 +22,8 @@ def double(source, target, constants, work):
     return 0.0
 
 source, target = np.array([1.0, 2.0, 3.0]), np.zeros(3)
-entry.map_rows()((ctypes.cast(double, ctypes.c_void_p).value, 0, 0, source.ctypes.data, 1, target.ctypes.data, 1, 3))
+results, address = np.zeros(3), ctypes.cast(double, ctypes.c_void_p).value
+entry.map_rows()((address, 0, 0, source.ctypes.data, 1, target.ctypes.data, 1, results.ctypes.data, 3))
 print(*target)
 """
 

@@ -74,7 +74,7 @@ BUGS = {
     "nuts always takes the new subtree": ("nuts", nuts, "if uniform(rng) * weight < new_weight:", "if True:"),
     "nuts weighs leaves wrongly": ("nuts", nuts, "min(start - energy, _L", "min(0.5 * (start - energy), _L"),
     "nuts keeps a subtree that turned": ("nuts", nuts, "if turned or diverged:", "if diverged:"),
-    "no Hastings correction": ("independence", metropolis, "current - proposed)", "0.0)"),
+    "no Hastings correction": ("independence", metropolis, "current - offered)", "0.0)"),
 }
 
 

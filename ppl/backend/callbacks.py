@@ -1,0 +1,84 @@
+"""Let generated code call Python, and carry an exception from there back to whoever ran that code.
+
+Native code cannot unwind. So after a failure every callback on that thread answers NaN, which rejects the point, until
+the native call returns and `running` raises.
+"""
+
+import ctypes
+import math
+import signal
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from ppl.ir.graph import Array, Routine
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+_FAILURES: dict[int, BaseException] = {}
+
+
+@dataclass(frozen=True)
+class Link:
+    """A C function as `graph.extern` describes, and what keeps it alive. A user's may fail, or need the GIL."""
+
+    address: int
+    owner: Any
+    may_fail: bool = False
+    in_python: bool = False
+
+
+@lru_cache(maxsize=256)
+def _view(address: int, size: int) -> Array:
+    return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
+
+
+def callback(routine: Routine, mode: int, source_size: int, target_size: int) -> Link:
+    def enter(source: int, _table: int, target: int) -> None:
+        try:
+            failed = _FAILURES and threading.get_ident() in _FAILURES
+            result = math.nan if failed else routine(_view(source, source_size), mode)
+            _view(target, target_size)[:] = result
+        except BaseException as error:
+            _FAILURES[threading.get_ident()] = error
+            _view(target, target_size)[:] = math.nan
+
+    function = _SIGNATURE(enter)
+    return Link(ctypes.cast(function, ctypes.c_void_p).value or 0, function, may_fail=True, in_python=True)
+
+
+def running(links: Iterable[Link]) -> AbstractContextManager[None]:
+    """Every call of code with these links goes inside this, which then raises what a callback raised."""
+    return _watched() if any(link.may_fail for link in links) else nullcontext()
+
+
+@contextmanager
+def _watched() -> Iterator[None]:
+    previous = signal.getsignal(signal.SIGINT) if threading.current_thread() is threading.main_thread() else None
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        # Python handles a signal on entering a function, before its `try`. ctypes would swallow the exception.
+        assert callable(previous)
+        try:
+            previous(number, frame)
+        except BaseException as error:
+            if frame is None or frame.f_globals is not globals() or frame.f_code.co_name != "enter":
+                raise
+            _FAILURES[threading.get_ident()] = error
+
+    if callable(previous):
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        failure = _FAILURES.pop(threading.get_ident(), None)
+        if callable(previous):
+            signal.signal(signal.SIGINT, previous)
+    if failure is not None:
+        raise failure

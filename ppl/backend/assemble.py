@@ -118,7 +118,7 @@ class Target:
         }
         blocks = [step for step in scheme.sweep if isinstance(step, Block)]
         swept = [name for step in [*blocks, *scheme.sweep] for name in step.names]
-        self.path = tempering.Path(priors, scheme, self.transforms) if isinstance(scheme.sole, SMC) else None
+        self.path = tempering.Path(scheme, self.transforms) if isinstance(scheme.sole, SMC) else None
         self.swept = Layout.of({name: scheme.unknowns[name] for name in swept})
         self._slots: dict[Hashable, Node] = {name: scheme.unknowns[name] for name in [*swept, *priors]}
         for effect in filter(None, (transform.effect for transform in self.transforms.values())):

@@ -15,6 +15,7 @@ LARGEST_INDEPENDENT, _LARGEST_WIDENED = 20, 3
 _LOW_CORRELATION, _HIGH_CORRELATION, _MOST_REPEATS = 0.6, 0.8, 3
 # The lag-one autocorrelation under NUTS that counts as slow.
 _SLOW = 0.3
+_CRAWLING, _LARGEST_ENSEMBLE = 0.2, 100
 # A trial is noisy. Near a tie HMC is kept, since it estimates the spread of the faster coordinates better.
 _MARGIN = 0.7
 # An energy error this large is a near miss of a divergence.
@@ -102,6 +103,13 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
         return True
     block.use(state.NUTS)
     return False
+
+
+def wants_walkers(block: Blocks, window: Window) -> bool:
+    """Whether slice sampling crawls, as it does along a curved ridge or between modes, where an ensemble does not."""
+    noise = math.sqrt(2 * math.log(2 * block.size) / window.positions[..., 0].size)
+    slow = max(lag_correlation(window.positions), lag_correlation(_distances(window))) > _CRAWLING + noise
+    return slow and not block.shared and block.size <= _LARGEST_ENSEMBLE
 
 
 def _distances(window: Window) -> Array:

@@ -13,7 +13,7 @@ from scipy import special
 
 from ppl.analysis.lower import Layout
 from ppl.analysis.unconstrain import to_free
-from ppl.backend import build, spread
+from ppl.backend import abi, build, spread
 from ppl.backend.assemble import Target
 from ppl.backend.blocks import assign
 from ppl.backend.gradient_check import check_gradients
@@ -31,6 +31,7 @@ _PARTICLES, _MOST_STAGES = 1000, 5000
 _PILOT, FURTHER_RUNS = 0, 1
 # The correlation with the points that were resampled at which the moves stop.
 _FORGOTTEN = 0.2
+_WIDER, _GUIDES = 3.0, 256
 _SMALLEST_HAMILTONIAN, _GRADIENT_COST = 6, 2
 
 
@@ -43,11 +44,12 @@ class Move:
 
 @dataclass(frozen=True)
 class Stage:
-    """`metrics` has one for each block. `centre` is the particles' mean."""
+    """`metrics` has one for each block. `centre` is the particles' mean, and `guides` are some of them to move by."""
 
     power: float
     metrics: list[Metric]
     centre: Array
+    guides: Array
     moves: list[Move] = field(default_factory=list)
 
 
@@ -57,7 +59,7 @@ class Annealing:
 
     requests: tuple[Request, ...]
     particles: int
-    inputs: dict[tuple[str, str], Array]
+    inputs: dict[tuple[str], Array]
     stages: list[Stage] = field(default_factory=list)
     log_evidences: list[float] = field(default_factory=list)
 
@@ -102,16 +104,22 @@ def repeat(job: Job, annealing: Annealing, rngs: Sequence[np.random.Generator]) 
     return runs
 
 
-def _wide_of(target: Target, survey: Array) -> dict[tuple[str, str], Array]:
+def _wide_of(target: Target, survey: Array) -> dict[tuple[str], Array]:
+    """The inputs of a path that starts from several times the survey's spread."""
     assert target.path is not None
-    declared = Layout.of({name: prior.value.node for name, prior in target.priors.items()})
-    free = to_free({name: transform.free for name, transform in target.transforms.items()}, target.transforms)
-    inputs = {}
-    for name in target.path.adrift:
-        draws = map_rows(build.compiled(build.values_program(declared, [free[name]]))[0], survey)
-        low, high = np.quantile(draws, [0.02, 0.98], axis=(0, 1))
-        inputs["centre", name], inputs["width", name] = (low + high) / 2, np.where(high > low, high - low, 1)
-    return inputs
+    declared = {name: prior.value.node for name, prior in target.priors.items()}
+    free = to_free(declared, target.transforms)
+    draws = map_rows(
+        build.compiled(build.values_program(Layout.of(declared), [free[n] for n in target.path.adrift]))[0], survey
+    )
+    x = draws.reshape(-1, draws.shape[2])
+    centred = x - x.mean(axis=0)
+    root = _WIDER * spread.diagonal(centred, np.ones(x.shape[1])).scale
+    if x.shape[1] > spread.LARGEST_DENSE:
+        return {("centre",): x.mean(axis=0), ("root",): root, ("whitener",): 1 / root}
+    upper = np.linalg.qr(np.vstack([_WIDER * centred / math.sqrt(len(x)), np.diag(1e-9 * root)]), mode="r")
+    root = upper.T * np.sign(np.diag(upper))
+    return {("centre",): x.mean(axis=0), ("root",): root.ravel(), ("whitener",): np.linalg.inv(root).ravel()}
 
 
 def _no_survivor(annealing: Annealing) -> SamplingError:
@@ -158,6 +166,8 @@ class _Runs:
         for block, metric in zip(self.chains.blocks, stage.metrics, strict=True):
             block.set_metric(range(block.count), metric)
             block.vectors[:, state.CENTRE] = stage.centre[block.code.place]
+            guides = abi.address(stage.guides) + 8 * block.code.place.start
+            assign(block.records, crowd=guides, walkers=len(stage.guides), pitch=stage.guides.shape[1])
 
     def move(self, move: Move) -> tuple[float, float]:
         """Returns the continuous block's mean acceptance, and its cost for each particle in densities."""
@@ -201,34 +211,41 @@ class _Pilot(_Runs):
             x = crowd[:, block.code.place]
             plain = spread.diagonal(x - x.mean(axis=0), np.ones(block.size))
             metrics.append(plain if block.discrete else spread.estimate(x, earlier[k] if earlier else plain)[0])
-        return Stage(self.power, metrics, crowd.mean(axis=0))
+        count = min(len(crowd), max(_GUIDES, 4 * crowd.shape[1]))
+        return Stage(self.power, metrics, crowd.mean(axis=0), crowd[np.arange(count) * len(crowd) // count])
 
     def _mix(self, moves: list[Move]) -> None:
         """Try each kernel once. Go on with the one that forgets the most for its cost, until enough is forgotten."""
-        start, size = self.chains.crowd[0], self.target.swept.size
-        middle, width = np.median(start, axis=0), np.diff(np.quantile(start, [0.1, 0.9], axis=0), axis=0)[0]
+        size = self.target.swept.size
 
-        def features() -> Array:
-            bounded = np.tanh((self.chains.crowd[0] - middle) / np.where(width > 0, width, 1))
-            both = np.hstack([bounded, np.abs(bounded)])
+        def values() -> Array:
+            return np.column_stack([self.chains.crowd[0], self.gains()[0]])
+
+        low, middle, high = np.quantile(start := values(), [0.1, 0.5, 0.9], axis=0)
+
+        def features(x: Array) -> Array:
+            """Each value, the likelihood and their distances from the middle, bounded and standardised."""
+            bounded = np.tanh((x - middle) / np.where(high > low, high - low, 1))
+            both = np.hstack([np.abs(bounded), bounded])
             return np.nan_to_num((both - both.mean(axis=0)) / both.std(axis=0), posinf=0, neginf=0)
 
-        first = last = features()
+        first = last = features(start)
         worth, costs, spent = {}, {}, 0.0
         for kind in self._kernels():
             costs[kind] = self._record(moves, kind, 1)
-            before, last = last, features()
-            worth[kind] = -math.log(np.clip((before * last).mean(axis=0).mean(), 0.05, 0.9999)) / costs[kind]
+            before, last = last, features(values())
+            kept = (before * last).mean(axis=0)
+            worth[kind] = -math.log(np.clip(max(kept.mean(), kept[-1]), 0.05, 0.9999)) / costs[kind]
         best, noise = max(worth, key=worth.__getitem__), math.sqrt(2 * math.log(2 * size) / len(start))
-        # Separate modes are never forgotten, so the effort has a limit.
-        allowed = (16 + 10 * size if best != state.HMC else 16 * costs[best]) * (1 + (self.power == 1))
-        sweeps = 1
-        while (first * last).mean(axis=0).max() > _FORGOTTEN + noise and spent < allowed:
+        # Separate modes are never forgotten, so past a fair effort the moves go on only while they pay.
+        fair, sweeps, earlier = 16 * costs[best] if best == state.HMC else 16 + 6 * size, 1, 1.0
+        while (left := (first * last).mean(axis=0).max()) > _FORGOTTEN + noise:
+            if spent > fair and (earlier - left < 0.03 or spent > 16 * fair):
+                break
             spent += self._record(moves, best, sweeps)
-            last, sweeps = features(), max(min(2 * sweeps, math.ceil((allowed - spent) / costs[best])), 1)
+            last, sweeps, earlier = features(values()), sweeps + (sweeps + 1) // 2, left
 
     def _kernels(self) -> list[int]:
-        """The ensemble's move is last, since it suits any particles, and so is the one that makes the final draws."""
         if not self.main:
             return [state.ENSEMBLE]
         size, many = self.main.size, self.chains.walkers >= 10 * self.main.size

@@ -1,35 +1,42 @@
 """The path of densities that SMC follows: from one that can be drawn from, at power 0, to the posterior at 1."""
 
+import operator
 from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.forward import can_draw, drawn
+from ppl.analysis.lower import Layout
 from ppl.analysis.proposals import from_prior
 from ppl.analysis.unconstrain import Transform
 from ppl.backend.planning import distribution
 from ppl.backend.scheme import Scheme
+from ppl.backend.spread import LARGEST_DENSE
 from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions.real import StudentT
 from ppl.dsl.expression import Expr
-from ppl.dsl.model import Statement
+from ppl.dsl.math import log
 from ppl.errors import ModelError
+from ppl.ir.foreign import packed
 from ppl.ir.graph import Node, variable
-from ppl.ir.rewrite import apply, broadcast
+from ppl.ir.rewrite import apply
 
 POWER = variable(("power",), ())
 _FREEDOM = 4.0
 
 
 class Path:
-    """An unknown starts from its prior. If it is `adrift`, it cannot, and starts from a Student-t on the free scale.
+    """An unknown starts from its prior. Those that cannot are `adrift`, and start from a Student-t, when free.
 
-    That has the inputs ("centre", name) and ("width", name). `declared` and `free` are the first density's addends.
+    Those have the inputs `centre`, `root` and `whitener`, the root's inverse. Both are triangular matrices, or for many
+    values their diagonals. `declared` and `free` are the first density's addends, on those two scales.
     """
 
-    def __init__(self, priors: Mapping[str, Statement], scheme: Scheme, transforms: Mapping[str, Transform]) -> None:
+    def __init__(self, scheme: Scheme, transforms: Mapping[str, Transform]) -> None:
         moved = {name for step in scheme.sweep for name in step.names}
         self.draws: list[Conditional] = []
-        self.adrift: list[str] = []
+        self.adrift: dict[str, Node] = {}
         self.inputs = [POWER]
         self.declared: list[Node] = []
         self.free: list[Node] = []
@@ -42,18 +49,27 @@ class Path:
             elif dist.support.whole:
                 raise ModelError(f"smc starts from the prior, but that of {prior.name!r} cannot be drawn from alone.")
             else:
-                self._set_adrift(priors[prior.name])
+                self.adrift[prior.name] = prior.value.node
+        if self.adrift:
+            self._set_adrift()
 
-    def _set_adrift(self, prior: Statement) -> None:
-        x = prior.value
-        slots = [variable((part, prior.name), x.shape) for part in ("centre", "width")]
-        dist = StudentT(_FREEDOM, *(Expr("noise", slot, (PLAIN,) * x.ndim) for slot in slots))
-        draw = Conditional((prior.name,), "prior")
-        draw.values[prior.name] = drawn(draw, dist, x)
-        self.draws.append(draw)
-        self.adrift.append(prior.name)
-        self.inputs += slots
-        self.free.append(broadcast(dist.formula(x).node, x.shape))
+    def _set_adrift(self) -> None:
+        layout, x = Layout.of(self.adrift), _expr(packed(list(self.adrift.values())))
+        dense = x.size <= LARGEST_DENSE
+        shapes = {"centre": x.shape, "root": x.shape * (1 + dense), "whitener": x.shape * (1 + dense)}
+        self.inputs += [variable((part,), shape) for part, shape in shapes.items()]
+        centre, root, whitener = map(_expr, self.inputs[1:])
+        times, scores = operator.matmul if dense else operator.mul, StudentT(_FREEDOM)
+        draw = Conditional(tuple(self.adrift), "prior")
+        value = centre + times(root, _expr(drawn(draw, scores, x)))
+        draw.values.update({name: value[layout.part(name)].reshape(layout.shapes[name]).node for name in self.adrift})
+        self.draws.insert(0, draw)
+        diagonal = root[np.diag_indices(x.size)] if dense else root
+        self.free.append((scores.formula(times(whitener, x - centre)) - log(diagonal)).node)
+
+
+def _expr(node: Node) -> Expr:
+    return Expr("noise", node, (PLAIN,) * len(node.shape))
 
 
 def mixed(first: Sequence[Node], last: Sequence[Node]) -> list[Node]:

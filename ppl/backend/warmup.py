@@ -5,6 +5,7 @@ Every decision rests on draws and operation counts, never on the clock, so a see
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from ppl.backend import selection, spread
 from ppl.backend.chains import Chains, Window
 from ppl.backend.kernels.state import EXPLORE, HMC, INDEPENDENCE, NUTS, SLICE, TUNE
 from ppl.backend.own_kernels import use_own_kernel
-from ppl.backend.samplers import DEEPEST_TREE
+from ppl.backend.samplers import DEEPEST_TREE, Ensemble
 from ppl.backend.tuning import Tuner
 
 # The draws of each stage, and how deep its trees may grow while the metric is still poor.
@@ -90,6 +91,8 @@ class WarmUp:
             block = self.tuners[k].block
             if block.spec.choose and block.kind == NUTS:
                 selection.try_hmc(block, window, partial(self._trial, k, _SETTLING))
+            elif block.spec.choose and block.kind == SLICE and selection.wants_walkers(block, window):
+                block.spec = replace(block.spec, settings=Ensemble())
 
     def _propose_independently(self, windows: list[Window]) -> bool:
         """True if every block has taken to independent proposals, which leaves nothing to tune."""

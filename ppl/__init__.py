@@ -1,5 +1,7 @@
 """Bayesian models, differentiated by SymPy and sampled in compiled code."""
 
+import typing
+
 from ppl.backend.samplers import NUTS
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.bounded import Beta, Flat, Uniform
@@ -49,6 +51,21 @@ from ppl.dsl.supports import Support
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
 from ppl.inference import Model
 
+if typing.TYPE_CHECKING:
+    from ppl.markov.chain import MarkovChain
+else:
+    # MarkovChain needs SciPy and pandas, so it loads on first use.
+    def __getattr__(name):
+        if name != "MarkovChain":
+            raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+        from ppl.markov.chain import MarkovChain
+
+        return MarkovChain
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -72,6 +89,7 @@ __all__ = [
     "Laplace",
     "LogNormal",
     "Logistic",
+    "MarkovChain",
     "Model",
     "ModelError",
     "Multinomial",

@@ -6,16 +6,20 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in page.read_text()]
 
 pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
-def test_an_example_prints_a_summary(path, capsys):
+def test_an_example_runs_and_prints(path, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path), run_name="__main__")
-    assert "ess_bulk" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert printed
+    if ".summary(" in path.read_text():
+        assert "ess_bulk" in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

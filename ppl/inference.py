@@ -22,6 +22,7 @@ from ppl.dsl.math import external
 from ppl.dsl.model import Declarations, statements
 from ppl.dsl.replace import with_data
 from ppl.errors import ConvergenceWarning, ModelError
+from ppl.ir.foreign import externals
 from ppl.ir.graph import Array
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ class Model(Declarations):
         compiler = model._compiler()
         requests = read_method(method, compiler.priors)
         crowded = any(isinstance(request.sampler, Ensemble | Population) for request in requests)
-        starts = read_init(compiler.priors, init, None if crowded else settings.chains)
+        starts = read_init(compiler.priors, init, 1 if crowded else settings.chains)
         run.check_run_fits(compiler.layout.size, settings)
         compiling = time.perf_counter()
         target = planned(compiler, requests).target
@@ -119,9 +120,13 @@ class Model(Declarations):
 
     def gradient(self, point: Any) -> dict[str, Any]:
         """The gradient of `log_density` in each continuous unknown. It is NaN outside the support."""
+        compiler = self._compiler()
+        calls_out = any(link.may_fail for link in compiler.declared.links)
+        for routine, _ in externals(compiler.addends()) if calls_out else ():
+            if routine.grad is None:
+                raise ModelError(f"{routine.name} gives no gradient. Pass grad= to ppl.external.")
         value, gradient = self._evaluate(point)
         gradient = gradient if value > -math.inf else np.full_like(gradient, np.nan)
-        compiler = self._compiler()
         return {
             name: gradient[compiler.layout.part(name)].reshape(prior.value.shape)[()]
             for name, prior in compiler.priors.items()

@@ -12,7 +12,7 @@ from ppl.dsl.distributions.base import Distribution, fits
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
-from ppl.ir.graph import Node, reduce
+from ppl.ir.graph import Node, reduce, variable
 from ppl.ir.rewrite import apply, move, substitute
 
 
@@ -28,16 +28,14 @@ def from_prior(prior: Statement, transforms: Mapping[str, Transform]) -> Conditi
     return draw
 
 
-def proposed(prior: Statement, proposal: Any, transforms: Mapping[str, Transform]) -> tuple[Conditional, Node]:
+def proposed(prior: Statement, dist: Distribution, transforms: Mapping[str, Transform]) -> tuple[Conditional, Node]:
     """The draw of a candidate and the log of its Hastings factor, all in free coordinates."""
     name, x, transform = prior.name, prior.value, transforms[prior.name]
-    dist = _distribution(prior, proposal)
     draw = Conditional((name,), "proposal")
     y = drawn(draw, dist, x)
     offered = Expr("noise", y, x.axes, owner=x.owner)
-    other = Expr("noise", (held := draw.noise("uniform", x.shape)), x.axes, owner=x.owner)
-    draw.noises.pop()  # only its name is wanted, to hold x's place while y takes it
-    back = substitute(substitute([dist.log_density(other).node], {x.node: y}), {held: x.node})[0]
+    held = variable(("held", name), x.shape)
+    back = substitute([dist.log_density(Expr("noise", held, x.axes, owner=x.owner)).node], {x.node: y, held: x.node})[0]
     assert prior.dist is not None
     # In free coordinates, a continuous value outside the support has no Jacobian.
     allowed = [test.node for test, *_ in prior.dist.support.conditions(offered)] if x.node.whole_range else []
@@ -64,7 +62,8 @@ def _freely(draw: Conditional, value: Node, transforms: Mapping[str, Transform])
     return in_free([value], transforms)[0]
 
 
-def _distribution(prior: Statement, proposal: Any) -> Distribution:
+def read_proposal(prior: Statement, proposal: Any) -> Distribution:
+    """As a distribution whose parameters may read the unknown."""
     assert prior.dist is not None
     dist, support = proposal if isinstance(proposal, Distribution) else proposal(prior.value), prior.dist.support
     try:

@@ -211,8 +211,8 @@ class Target:
         addends, proposal = self.in_free_coordinates(block.addends, block.names), None
         if self.path:
             addends = tempering.mixed(_reading(self._first(), block.names), addends)
-        if block.settings.proposal is not None:
-            draw, factor = proposed(self.priors[block.names[0]], block.settings.proposal, self.transforms)
+        if dist := self.scheme.proposals.get(block.names[0]):
+            draw, factor = proposed(self.priors[block.names[0]], dist, self.transforms)
             self._fill(draw.noises)
             proposal = self._run([*draw.values.values(), factor])[0]
         if len(self.scheme.sweep) > 1:

@@ -21,6 +21,7 @@ _MEASURED_DRAWS = 5
 _AIM, _ENOUGH, _APART = 0.3, 0.45, 0.8
 
 
+@np.errstate(all="ignore")
 def gather(job: Job, chains: Chains, starts: Array) -> tuple[int, list[str]]:
     """Returns the sweeps to make for each draw, and any findings. Without such a sampler it does nothing."""
     crowded = {b: b.spec.settings for b in chains.blocks if isinstance(b.spec.settings, Ensemble | Population)}

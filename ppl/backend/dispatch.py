@@ -27,8 +27,7 @@ _SMALLEST_FACTOR = 30
 
 def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -> Scheme:
     work = Planning(statements, requests)
-    # The user's own step may read any unknown, so none may be stale.
-    handwritten = bool(work.asking("conditional"))
+    handwritten = work.reads_everything
     barren = [] if handwritten else _draw_forward(work)
     for term in work.terms:
         if term.statement.name not in barren:
@@ -61,6 +60,7 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
         work.couplings,
         frozenset(work.bent),
         sole,
+        work.proposals,
     )
 
 

@@ -12,6 +12,7 @@ from ppl.analysis.conjugacy import conjugate, support_name
 from ppl.analysis.effects import location_and_scale
 from ppl.analysis.enumeration import enumerated, value_count
 from ppl.analysis.jumps import jumps
+from ppl.analysis.proposals import read_proposal
 from ppl.analysis.unconstrain import transforms
 from ppl.backend.plan import Step
 from ppl.backend.samplers import Request
@@ -56,6 +57,14 @@ class Planning:
         self.bent: list[str] = []
         self.couplings = Couplings()
         self.integrals: set[str] = set()
+        offers = {name: self.asked[name].sampler.proposal for name in self.left}
+        self.proposals = {n: read_proposal(self.priors[n], offer) for n, offer in offers.items() if offer is not None}
+
+    @property
+    def reads_everything(self) -> bool:
+        """Whether a step that the user wrote may read other unknowns, so that none may be integrated out."""
+        read = (p.node.inputs - {name} for name, dist in self.proposals.items() for p in dist.parameters.values())
+        return bool(self.asking("conditional")) or any(read)
 
     def asking(self, *methods: str) -> list[str]:
         return [name for name in self.left if self.asked[name].method in methods]
@@ -110,7 +119,8 @@ class Planning:
 
     def effect_parents(self, exact: Iterable[str]) -> dict[str, set[Hashable]]:
         """Each group effect that is not among `exact`, with the unknowns in its prior."""
-        pairs = {name: location_and_scale(self.priors[name]) for name in set(self.asking("auto")) - set(exact)}
+        names = set(self.asking("auto")) - set(exact) - self.blind.keys()
+        pairs = {name: location_and_scale(self.priors[name]) for name in names}
         return {name: {*pair[0].node.inputs, *pair[1].node.inputs} for name, pair in pairs.items() if pair}
 
     def exact(self, name: str) -> Conditional | None:

@@ -34,11 +34,11 @@ def read_point(priors: Mapping[str, Statement], point: Any, what: str) -> dict[s
     return values
 
 
-def read_init(priors: Mapping[str, Statement], init: Any, chains: int | None) -> list[dict[str, Array]]:
-    """One point for all the chains, or one for each. Without a number of chains, any number will do."""
+def read_init(priors: Mapping[str, Statement], init: Any, least: int) -> list[dict[str, Array]]:
+    """One point for all the chains, or a list of at least `least`."""
     points = init if isinstance(init, list | tuple) else [{} if init is None else init]
-    if points is init and (len(points) != (chains or len(points)) or not points):
-        raise ModelError(f"init has {len(points)} points, but there are {chains} chains.")
+    if points is init and len(points) < least:
+        raise ModelError(f"init has {len(points)} points, but there are {least} chains.")
     given = [read_point(priors, point, "init") for point in points]
     for name, value in (pair for values in given for pair in values.items()):
         dist = priors[name].dist

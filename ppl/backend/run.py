@@ -13,7 +13,6 @@ from ppl.backend.assemble import Target, planned
 from ppl.backend.blocks import KERNEL_NAMES, Blocks
 from ppl.backend.build import Compiler
 from ppl.backend.chains import Statistics
-from ppl.backend.gradient_check import check_gradients
 from ppl.backend.initialize import starting_points
 from ppl.backend.job import Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
@@ -111,10 +110,7 @@ def _markov_chains(job: Job, init: Init) -> Outcome:
     job.expect((USUAL_LENGTH if length is None else length) + settings.draws * thin)
     warm_up = WarmUp(chains, length, job.expect)
     if target.scheme.sweep:
-        check_gradients(chains)
         warm_up.run()
-        # A wrong gradient may be right at a special point, such as 0.
-        check_gradients(chains)
     spacing, findings = crowds.gather(job, chains, starts)
     job.expect(settings.draws * thin * (spacing - 1))
     job.start_sampling()

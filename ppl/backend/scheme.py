@@ -8,6 +8,7 @@ from ppl.analysis.conditionals import Conditional
 from ppl.analysis.density import Term
 from ppl.backend.plan import Plan
 from ppl.backend.samplers import AUTO, Sampler
+from ppl.dsl.distributions.base import Distribution
 from ppl.ir.graph import Node
 
 
@@ -44,3 +45,4 @@ class Scheme:
     couplings: Couplings
     bent: frozenset[str]
     sole: Sampler | None
+    proposals: Mapping[str, Distribution]

@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl.backend import selection, spread
 from ppl.backend.chains import Chains, Window
+from ppl.backend.gradient_check import check_gradients
 from ppl.backend.kernels.state import EXPLORE, HMC, INDEPENDENCE, NUTS, SLICE, TUNE
 from ppl.backend.own_kernels import use_own_kernel
 from ppl.backend.samplers import DEEPEST_TREE, Ensemble
@@ -44,6 +45,7 @@ class WarmUp:
         self.tuners: list[Tuner] = []
 
     def run(self) -> None:
+        check_gradients(self.chains)
         with np.errstate(all="ignore"):
             self.tuners = [Tuner(self.chains, block) for block in self.chains.blocks]
             if self.length is None:
@@ -158,6 +160,9 @@ class WarmUp:
 
     def _explore(self, draws: int) -> list[Window]:
         windows = self._advance(EXPLORE, draws, _EXPLORATION_DEPTH)
+        if 0 < draws == self.done:
+            # A wrong gradient may be right at a special start, such as 0.
+            check_gradients(self.chains)
         return [tuner.restandardize(w) for tuner, w in zip(self.tuners, windows, strict=True)] if draws else windows
 
     def _window(self, draws: int, depth: int) -> list[Window]:

@@ -24,9 +24,12 @@ def draws(m, *args, **options):
     return m.fit(*args, seed=1, check=False, **options)["mu"].values
 
 
-@pytest.mark.parametrize("method", ["auto", "nuts", {"mu": "slice", "s": "metropolis"}])
+@pytest.mark.parametrize(
+    "method",
+    ["auto", "nuts", {"mu": "slice", "s": "metropolis"}, "lookahead", ppl.Ensemble(walkers=8), ppl.SMC(particles=50)],
+)
 def test_draws_depend_on_neither_cores_nor_chunks(method, monkeypatch):
-    m = robust()
+    m = robust(1000)
     expected = draws(m, 100, method=method, cores=1)
     assert np.array_equal(draws(m, 100, method=method, cores=3), expected)
     monkeypatch.setattr(chains, "CHUNK_OPERATIONS", 1)

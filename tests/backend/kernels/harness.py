@@ -10,11 +10,16 @@ import numpy as np
 
 import ppl
 from ppl.backend import abi
+from ppl.backend.assemble import planned
 from ppl.backend.blocks import Blocks, assign
-from ppl.backend.kernels import hmc, native, nuts, state, stream, sweep
+from ppl.backend.chains import Chains
+from ppl.backend.kernels import ensemble, hmc, lookahead, native, nuts, state, stream, sweep
 from ppl.backend.metric import Metric
+from ppl.backend.own_kernels import use_own_kernel
+from ppl.backend.samplers import read_method
 
 _POINT, _CENTRE, _MOMENTUM = state.POINT, state.CENTRE, state.FRONT + 2
+_APART = (ensemble.__name__, lookahead.__name__)
 
 
 def _copy(module, source):
@@ -53,7 +58,7 @@ def log_densities(target, points):
     return out
 
 
-def _block(target, kind, metric, step, max_depth):
+def _block(target, kind, metric, step, max_depth, **settings):
     function = SimpleNamespace(address=target.function.address, constants=target.constants, operations=1)
     code = SimpleNamespace(
         spec=SimpleNamespace(settings=ppl.NUTS(max_depth=max_depth)),
@@ -68,6 +73,11 @@ def _block(target, kind, metric, step, max_depth):
     block.set_metric([0], metric)
     block.vectors[0, _CENTRE] = 0.3 * target.scale
     assign(block.records, step_size=step, max_depth=max_depth, freedom=5.0, jitter=hmc.LONG)
+    assign(block.records, **{"looks": 4, "refresh": 0.3, "stretch_share": 0.5} | settings)
+    if kind == state.ENSEMBLE:
+        # The move must leave the target alone wherever the other walkers are.
+        block.others = step * target.draw(np.random.default_rng(3), 12)
+        assign(block.records, crowd=abi.address(block.others), walkers=12, pitch=target.size, walker=5)
     return block
 
 
@@ -97,15 +107,30 @@ def _mover(replacement):
     return run
 
 
-def move(target, kind, metric, step, starts, transitions, rng, replacement=None):
+def move(target, kind, metric, step, starts, transitions, rng, replacement=None, **settings):
     """Where each start ends up, and the log density that the kernel holds for it.
 
     `replacement` is a patched module that stands in for its original.
     """
-    block = _block(target, kind, metric, step, max_depth=6)
+    block = _block(target, kind, metric, step, max_depth=6, **settings)
+    if replacement and replacement.__name__ in _APART:
+        apart = numba.cfunc(numba.void(numba.from_dtype(state.BLOCK), native.WORDS))(replacement.transition)
+        block.records["transition"], replacement = apart.address, None
     points, held = starts.copy(), np.empty(len(starts))
     _mover(replacement)(block.records, block.vectors[0], stream.seeded(rng), points, held, transitions)
     return points, held
+
+
+def sweep_model(model, method, starts, sweeps, rng):
+    """The same for a kernel that needs a model's instructions around it. `starts` are in free coordinates."""
+    compiler = model._compiler()
+    chains = Chains(planned(compiler, read_method(method, compiler.priors)).target, starts[:1], [rng])
+    for block in chains.blocks:
+        use_own_kernel(block)
+    chains.populate(len(starts))
+    chains.place(starts)
+    chains.adapt(state.TUNE, 1, sweeps)
+    return chains.crowd[0]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.backend import crowds, smc
+from ppl.backend import approximate, crowds, smc
 from ppl.backend.assemble import Target, planned
 from ppl.backend.blocks import KERNEL_NAMES, Blocks
 from ppl.backend.build import Compiler
@@ -18,7 +18,7 @@ from ppl.backend.initialize import starting_points
 from ppl.backend.job import Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
-from ppl.backend.samplers import SMC, Request, read_method
+from ppl.backend.samplers import SMC, Approximation, Request, read_method
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
 from ppl.errors import SamplingError
 from ppl.ir.graph import Array
@@ -77,7 +77,10 @@ def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, setti
     began, sole = time.perf_counter(), target.scheme.sole
     survey = _survey(compiler, settings, init) if target.path and target.path.adrift else None
     with working(target, settings) as job:
-        outcome = smc.run(job, requests, survey) if isinstance(sole, SMC) else _markov_chains(job, init)
+        if isinstance(sole, Approximation) and target.blocks:
+            outcome = approximate.run(job, init)
+        else:
+            outcome = smc.run(job, requests, survey) if isinstance(sole, SMC) else _markov_chains(job, init)
     _check_defined(target, outcome.trace)
     blocks = [] if outcome.pareto_k is not None else outcome.chains.blocks
     return Run(

@@ -217,6 +217,8 @@ class Conditional(Sampler):
 
 
 class Approximation(Sampler):
+    """It fits Gaussians on the free scale and draws from them. `fit.pareto_k` judges the result."""
+
     alone = True
 
 
@@ -239,6 +241,9 @@ class ADVI(Approximation):
     def __post_init__(self) -> None:
         if not isinstance(self.full_rank, bool | None):
             raise ModelError(f"full_rank must be True, False or None, but is {self.full_rank!r}.")
+
+    def is_full_rank(self, size: int) -> bool:
+        return size <= 50 if self.full_rank is None else self.full_rank
 
 
 @dataclass(frozen=True)

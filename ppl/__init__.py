@@ -48,6 +48,7 @@ from ppl.dsl.math import (
     where,
     xlogy,
 )
+from ppl.dsl.recurrence import scan
 from ppl.dsl.supports import Support
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
 from ppl.inference import Model, sample
@@ -127,6 +128,7 @@ __all__ = [
     "minimum",
     "normal_cdf",
     "sample",
+    "scan",
     "sigmoid",
     "sin",
     "softmax",

@@ -15,7 +15,7 @@ from ppl.dsl.arrays import first_true, row_of
 from ppl.dsl.checks import locate
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
-from ppl.dsl.supports import Support
+from ppl.dsl.supports import Structured, Support
 from ppl.errors import ModelError
 from ppl.ir import graph
 from ppl.ir.graph import Node
@@ -83,8 +83,8 @@ _FAMILIES = (
 
 
 def support_name(support: Support) -> str:
-    if support.total is not None:
-        return "the simplex"
+    if not support.is_interval:
+        return support.name if isinstance(support, Structured) else "the simplex"
     ends: list[float] = []
     for bound, absent in ((support.lower, -math.inf), (support.upper, math.inf)):
         node = as_expr(absent if bound is None else bound).node

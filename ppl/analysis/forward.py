@@ -35,11 +35,6 @@ class _Inputs(Noise):
         return self._new("binomial", n, p)
 
 
-def can_draw(dist: Distribution) -> bool:
-    """A user's family must define `draw` itself: one that it inherits may belong to another density."""
-    return dist.proper and (type(dist).__module__.startswith("ppl.") or "draw" in vars(type(dist)))
-
-
 def drawn(draw: Conditional, dist: Distribution, like: Expr) -> Node:
     """A value of `dist`, over noises that `draw` is given."""
     return broadcast(dist.draw(_Inputs(draw, like)).node, like.shape)

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from ppl.ir import graph
-from ppl.ir.foreign import External
-from ppl.ir.graph import GRADIENT, VALUE, Node
-from ppl.ir.rewrite import apply, broadcast, substitute
+from ppl.ir.foreign import handing_slopes
+from ppl.ir.graph import VALUE, Node
+from ppl.ir.rewrite import substitute
 
 
 def with_gradient(addends: Sequence[Node]) -> list[Node]:
@@ -20,13 +18,6 @@ def with_gradient(addends: Sequence[Node]) -> list[Node]:
 def _handing(call: Node) -> Node:
     if call.op != "extern" or call.detail[1][0] != VALUE:
         return call
-    (routine, table), source = call.detail, call.args[0]
-    if isinstance(routine, External) and routine.grad is None:
-        return call
     # An elimination has a slope for each entry of the factor that follows its value.
-    slopes = np.arange(source.size if isinstance(routine, External) else call.size - 1)
-    both = graph.extern(routine, source, np.append(np.int32(GRADIENT), table[1:]), call.size + slopes.size)
-    handed = apply("multiply", graph.take(both, call.size + slopes), apply("tangent", graph.take(source, slopes)))
-    value = apply("add", graph.take(both, np.array(0)), graph.reduce("sum", handed, [0]))
-    # Only the first element is ever read, but in whatever shape later passes gave it.
-    return broadcast(value, call.shape)
+    routine = call.detail[0]
+    return handing_slopes(call, call.size - 1) if isinstance(routine, str) else routine.handing_gradient(call)

@@ -46,9 +46,12 @@ def latex(statements: Iterable[Statement]) -> str:
         left = _Printer().doprint(writer.named(s.name, index))
         if s.dist is not None:
             # Each value of a Categorical has a whole vector of chances.
-            along = writer.open(s.dist.vector_parameters and not s.dist.event_rank)
+            batch, ranks = index[: len(index) - s.dist.event_rank], {k: s.dist.rank(k) for k in s.dist.parameters}
+            along = writer.open(max([s.dist.event_rank, *ranks.values()]) - s.dist.event_rank)
+            within = index[len(batch) :] + along
             arguments = r",\ ".join(
-                rf"\mathrm{{{_escaped(k)}}}={_formula(writer, x, index + along)}" for k, x in s.dist.parameters.items()
+                rf"\mathrm{{{_escaped(k)}}}={_formula(writer, x, batch + within[: ranks[k]])}"
+                for k, x in s.dist.parameters.items()
             )
             writer.close(along)
             lines.append(rf"{left} &\sim \mathrm{{{_escaped(type(s.dist).__name__)}}}\left({arguments}\right)")

@@ -2,16 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from ppl.analysis.unroll import unroll
 from ppl.ir import algebra
 from ppl.ir.graph import Node, Shape, walk
 from ppl.ir.interpret import clamped, evaluate
-from ppl.ir.plates import Access, Assignment, Buffer, Call, Mode, Plate, Program, Store, dense_strides
+from ppl.ir.plates import Access, Assignment, Buffer, Call, Loop, Mode, Plate, Program, Store, dense_strides, flattened
+from ppl.ir.recurrence import Body
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,32 @@ class _Site:
 
 
 class _Lowering:
-    def __init__(self, inputs: Layout, given: Layout) -> None:
-        self.inputs, self.given, self.state = inputs, given, Buffer("given", given.size)
-        self.input = Buffer("input", inputs.size)
+    def __init__(self, place_of: Callable[[Hashable], tuple[Buffer, int]]) -> None:
+        self.place_of = place_of
         self.sites: dict[Hashable, _Site] = {}
         self.readers: dict[Node, set[_Site | None]] = defaultdict(set)
         self.home: dict[Node, _Site] = {}
         self.buffers: dict[Node, Buffer] = {}
-        self.plates: list[Plate] = []
+        self.plates: list[Plate | Loop] = []
+
+    def run(
+        self, terms: Sequence[Node], result: Buffer, outputs: Sequence[tuple[Node, Buffer, int]]
+    ) -> list[Plate | Loop]:
+        """Add the terms into `result`, and write each output from a start in a buffer."""
+        term_sites = [self.site(("terms", term.shape), term) for term in terms]
+        output_sites = [self.site(("output", k), node) for k, (node, _, _) in enumerate(outputs)]
+        roots = [*terms, *(node for node, _, _ in outputs)]
+        order = [node for node in walk(roots, lambda node: node.known) if not node.known]
+        for node in reversed(order):
+            self.place(node)
+        for node in order:
+            self.compute(node)
+        for site, (node, buffer, start) in zip(output_sites, outputs, strict=True):
+            self.finish(site, node, Access.whole(buffer, node.shape, start), "set")
+        for site, term in zip(term_sites, terms, strict=True):
+            site.plate.stores.append(Store(Access(result, 0, (0,) * len(term.shape)), self.value(site, term), "add"))
+        self.plates.extend(site.plate for site in dict.fromkeys(term_sites))
+        return [part for part in self.plates if isinstance(part, Loop) or all(part.shape)]
 
     def site(self, key: Hashable, root: Node) -> _Site:
         """The plate `key`, which needs every element of `root`."""
@@ -81,15 +101,25 @@ class _Lowering:
                 self.readers[arg].add(site)
         elif node.op in ("gather", "extern"):
             self.buffers[node] = Buffer("work", node.size)
-            self.readers[node.args[0]].add(None)
-            if node.args[0].known or node.args[0].op == "take" or node.args[0].size == 1:
-                self.site((node, 0), node.args[0])
+            self.place_whole(node, 0)
             if node.op == "gather":
                 self.site((node, 1), node.args[1])
+        elif node.op == "scan":
+            self.buffers[node] = Buffer("work", node.size)
+            for position, arg in enumerate(node.args):
+                self.site((node, position), arg) if position < len(node.detail.states) else self.place_whole(
+                    node, position
+                )
         elif node.op != "input":
             self.buffers[node] = Buffer("work", node.size)
             for position, arg in enumerate(node.args):
                 self.site((node, position), arg)
+
+    def place_whole(self, node: Node, position: int) -> None:
+        arg = node.args[position]
+        self.readers[arg].add(None)
+        if arg.known or arg.op == "take" or arg.size == 1:
+            self.site((node, position), arg)
 
     def value(self, site: _Site, node: Node) -> int:
         if node not in site.values:
@@ -100,12 +130,7 @@ class _Lowering:
 
     def load(self, node: Node) -> Access:
         source = node.args[0] if node.op == "take" else node
-        if source.op == "input" and source.detail in self.inputs.starts:
-            buffer, start = self.input, self.inputs.starts[source.detail]
-        elif source.op == "input":
-            buffer, start = self.state, self.given.starts[source.detail]
-        else:
-            buffer, start = self.buffers[source], 0
+        buffer, start = self.place_of(source.detail) if source.op == "input" else (self.buffers[source], 0)
         if node.op == "take":
             return Access.at(buffer, node.detail, start)
         return Access.whole(buffer, node.shape, start)
@@ -114,13 +139,13 @@ class _Lowering:
         site.plate.stores.append(Store(access, self.value(site, root), mode))
         self.plates.append(site.plate)
 
-    def first_argument(self, node: Node) -> Access:
-        """Where the first argument of a gather or an extern lies in one piece, after copying it there if need be."""
-        source = node.args[0]
-        if (node, 0) not in self.sites:
+    def whole(self, node: Node, position: int = 0) -> Access:
+        """Where an argument lies in one piece, after copying it there if need be."""
+        source = node.args[position]
+        if (node, position) not in self.sites:
             return replace(self.load(source), strides=())
         copy = Buffer("work", max(source.size, 2))  # a buffer of one is kept in a register, which has no address
-        self.finish(self.sites[node, 0], source, Access.whole(copy, source.shape), "set")
+        self.finish(self.sites[node, position], source, Access.whole(copy, source.shape), "set")
         return Access(copy, 0, ())
 
     def indexed(self, site: _Site, whole: Access, offsets: Node, size: int) -> Access:
@@ -143,7 +168,7 @@ class _Lowering:
             self.finish(self.sites[node, 0], source, Access.whole(self.buffers[node], kept), mode)
         elif node.op == "gather":
             site = self.sites[node, 1]
-            load = self.indexed(site, self.first_argument(node), node.args[1], node.args[0].size)
+            load = self.indexed(site, self.whole(node), node.args[1], node.args[0].size)
             site.values[node] = site.plate.append(load)
             self.finish(site, node, Access.whole(self.buffers[node], node.shape), "set")
         elif node.op == "scatter":
@@ -156,8 +181,9 @@ class _Lowering:
             )
         elif node.op == "extern":
             (routine, table), target = node.detail, Access(self.buffers[node], 0, ())
-            call = Call(routine, table, self.first_argument(node), node.args[0].size, target)
-            self.plates.append(Plate((), [call], [Store(Access(Buffer("work", 1), 0, ()), 0, "set")]))
+            self.plates.append(Call(routine, table, self.whole(node), node.args[0].size, target).plate())
+        elif node.op == "scan":
+            self.loop(node, node.detail)
         elif node.op in ("concatenate", "cumsum"):
             access, axis = Access.whole(self.buffers[node], node.shape), node.detail
             for position, part in enumerate(node.args):
@@ -165,6 +191,24 @@ class _Lowering:
                 access = replace(access, start=access.start + part.shape[axis] * access.strides[axis])
             if node.op == "cumsum":
                 self.plates.append(_running_sum(self.buffers[node], node.shape, axis))
+
+    def loop(self, node: Node, body: Body) -> None:
+        rows, width, count = self.buffers[node], body.starts[-1], len(body.states)
+        view = Buffer("view", 2 * width, rows, width, node)
+        places = {state.detail: (view, start) for state, start in zip(body.states, body.starts, strict=False)}
+        for position, (first, start) in enumerate(zip(node.args[:count], body.starts, strict=False)):
+            self.finish(self.sites[node, position], first, Access.whole(rows, first.shape, start), "set")
+        for position, x in enumerate([*body.items, *body.shared], count):
+            at = self.whole(node, position)
+            places[x.detail] = (
+                Buffer("view", x.size, at.buffer, x.size, node) if x in body.items else at.buffer,
+                at.start,
+            )
+        outputs = [(new, view, width + start) for new, start in zip(unroll(body.nexts), body.starts, strict=False)]
+        plates = _Lowering(places.__getitem__).run((), rows, outputs)
+        outer = {buffer.root for buffer, _ in places.values()}
+        own = dict.fromkeys(access.buffer.root for plate in flattened(plates) for access in plate.accesses())
+        self.plates.append(Loop(node, body.length, plates, tuple(buffer for buffer in own if buffer not in outer)))
 
 
 def _running_sum(buffer: Buffer, shape: Shape, axis: int) -> Plate:
@@ -179,22 +223,12 @@ def lower(inputs: Layout, terms: Sequence[Node] = (), outputs: Sequence[Node] = 
 
     An input that is not among `inputs` is read from the chain's state, laid out as `given`.
     """
-    lowering = _Lowering(inputs, given)
-    output, result = Buffer("output", sum(node.size for node in outputs)), Buffer("work", 1)
-    term_sites = [lowering.site(("terms", term.shape), term) for term in terms]
-    output_sites = [lowering.site(("output", k), node) for k, node in enumerate(outputs)]
-    order = [node for node in walk([*terms, *outputs], lambda node: node.known) if not node.known]
-    for node in reversed(order):
-        lowering.place(node)
-    for node in order:
-        lowering.compute(node)
+    source, state, result = Buffer("input", inputs.size), Buffer("given", given.size), Buffer("work", 1)
+    starts = np.cumsum([0, *(node.size for node in outputs)]).tolist()
+    output = Buffer("output", starts[-1])
 
-    start = 0
-    for site, node in zip(output_sites, outputs, strict=True):
-        lowering.finish(site, node, Access.whole(output, node.shape, start), "set")
-        start += node.size
-    for site, term in zip(term_sites, terms, strict=True):
-        total = Access(result, 0, (0,) * len(term.shape))
-        site.plate.stores.append(Store(total, lowering.value(site, term), "add"))
-    lowering.plates.extend(site.plate for site in dict.fromkeys(term_sites))
-    return Program([plate for plate in lowering.plates if all(plate.shape)], lowering.input, output, result)
+    def place_of(name: Hashable) -> tuple[Buffer, int]:
+        return (source, inputs.starts[name]) if name in inputs.starts else (state, given.starts[name])
+
+    written = [(node, output, start) for node, start in zip(outputs, starts, strict=False)]
+    return Program(_Lowering(place_of).run(terms, result, written), source, output, result)

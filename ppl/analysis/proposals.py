@@ -1,19 +1,19 @@
 """Draws that are written on the declared scale and made in free coordinates: from a prior, or as a proposal."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from ppl.analysis.conditionals import Conditional
-from ppl.analysis.forward import can_draw, drawn
+from ppl.analysis.forward import drawn
 from ppl.analysis.unconstrain import Transform, in_free, to_free
 from ppl.dsl.checks import DataChecks
 from ppl.dsl.distributions.base import Distribution, fits
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
+from ppl.dsl.supports import Support
 from ppl.errors import ModelError
 from ppl.ir.graph import Node, reduce, variable
-from ppl.ir.rewrite import apply, move, substitute
+from ppl.ir.rewrite import apply, substitute
 
 
 def from_prior(prior: Statement, transforms: Mapping[str, Transform]) -> Conditional:
@@ -22,8 +22,8 @@ def from_prior(prior: Statement, transforms: Mapping[str, Transform]) -> Conditi
     draw, shape = Conditional((prior.name,), "prior"), prior.value.shape
     value = _freely(draw, drawn(draw, prior.dist, prior.value), transforms)
     free = to_free({prior.name: value}, transforms)[prior.name]
-    if transforms[prior.name].has_spare:
-        free = apply("add", free, apply("divide", draw.noise("normal", (*shape[:-1], 1)), math.sqrt(shape[-1])))
+    if spare := transforms[prior.name].spare:
+        free = apply("add", free, substitute([spare], {prior.value.node: draw.noise("normal", shape)})[0])
     draw.values[prior.name] = free
     return draw
 
@@ -42,15 +42,18 @@ def proposed(prior: Statement, dist: Distribution, transforms: Mapping[str, Tran
     parts = [back, apply("negative", dist.formula(offered).node), *(apply("log", test) for test in allowed)]
 
     free = to_free({name: _freely(draw, y, transforms)}, transforms)[name]
-    if transform.has_spare:
-        total = move(reduce("sum", x.node, [x.ndim - 1]), lambda a: a[..., None])
-        free = apply("add", free, apply("divide", total, x.shape[-1]))
+    if transform.spare:
+        free = apply("add", free, transform.spare)
     draw.values[name] = free
     jacobians = apply("subtract", transform.log_jacobian, substitute([transform.log_jacobian], {x.node: free})[0])
     factor = _total(jacobians)
     for part in in_free(parts, transforms):
         factor = apply("add", factor, _total(part))
     return draw, factor
+
+
+def _kind(support: Support) -> tuple[Any, ...]:
+    return support.whole, support.is_interval or type(support)
 
 
 def _total(node: Node) -> Node:
@@ -67,14 +70,14 @@ def read_proposal(prior: Statement, proposal: Any) -> Distribution:
     assert prior.dist is not None
     dist, support = proposal if isinstance(proposal, Distribution) else proposal(prior.value), prior.dist.support
     try:
-        if not isinstance(dist, Distribution) or not can_draw(dist):
+        if not isinstance(dist, Distribution) or not dist.drawable:
             raise ModelError(f"it must be a distribution of ppl that can be drawn from, but is {dist!r}")
         if any(p.owner not in (None, prior.value.owner) for p in dist.parameters.values()):
             raise ModelError("it reads a variable of another model")
         dist.check(DataChecks())
         if not fits(dist.frame()[0], prior.value.shape):
             raise ModelError(f"it has shape {dist.frame()[0]}, which does not broadcast to {prior.value.shape}")
-        if (dist.support.whole, dist.support.total is None) != (support.whole, support.total is None):
+        if _kind(dist.support) != _kind(support):
             raise ModelError(f"{dist} does not have values of the same kind as {prior.dist}")
         (low, high), (lowest, highest) = dist.support.range(), support.range()
         if low > lowest or high < highest:

@@ -7,15 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl.ir.plates import Access, Buffer, Plate, Program, Store
+from ppl.ir.plates import Access, Buffer, Loop, Plate, Program, Store
 
 _COPIES = 4
 
 
 def spread_scatters(program: Program) -> Program:
-    plates = []
+    plates: list[Plate | Loop] = []
     for plate in program.plates:
-        spread = [_spread(store) if not plate.sequential else (store, None) for store in plate.stores]
+        if isinstance(plate, Loop) or plate.sequential:
+            plates.append(plate)
+            continue
+        spread = list(map(_spread, plate.stores))
         plates += [replace(plate, stores=[store for store, _ in spread]), *(total for _, total in spread if total)]
     return replace(program, plates=plates)
 

@@ -110,6 +110,9 @@ class Writer:
             return not self.inline or (x.args[0].op == "constant" and x.ndim > 0)
         return "name" in x.detail
 
+    def _is_opaque(self, x: Expr) -> bool:
+        return not hasattr(self, f"_{x.op}")
+
     def can_write(self, root: Expr, longest: int = _LONGEST) -> bool:
         """Whether `root` has at most `longest` parts when written out, and is not nested too deeply."""
         lengths: dict[int, int] = {}
@@ -117,7 +120,7 @@ class Writer:
         for x in walk([root], self.is_symbol):
             args = () if self.is_symbol(x) else x.args
             lengths[id(x)] = 1 + sum(
-                lengths[id(a)] * (a.size if x.op == "external" and not a.node.known else 1) for a in args
+                lengths[id(a)] * (a.size if self._is_opaque(x) and not a.node.known else 1) for a in args
             )
             depths[id(x)] = max((depths[id(a)] + (not (_is_sum(x) and _is_sum(a))) for a in args), default=0)
             if lengths[id(x)] > longest or depths[id(x)] > _DEEPEST:
@@ -160,6 +163,8 @@ class Writer:
             return self.named(self.name_of(x), index)
         if _is_sum(x):
             return self._sum(x, index)
+        if self._is_opaque(x):
+            return self._opaque(x, index)
         return getattr(self, f"_{x.op}")(
             index, *x.args, shape=x.shape, **{k: v for k, v in x.detail.items() if k != "shape"}
         )
@@ -188,11 +193,13 @@ class Writer:
     def _named(self, index: Index, x: Expr, **_: Any) -> Any:
         return self.element(x, index)
 
-    def _external(self, _index: Index, *args: Expr, callee: Any, **_: Any) -> Any:
-        """An undefined function of its arguments' elements. Arrays of data are left out."""
-        written = [x for x in args if not (x.node.known and x.shape)]
-        elements = [self.element(x, tuple(map(sympy.Integer, at))) for x in written for at in np.ndindex(x.shape)]
-        return sympy.Function(name_of(callee), real=True)(*elements)
+    def _opaque(self, x: Expr, index: Index) -> Any:
+        """An undefined function of its index and its arguments' elements. Arrays of data are left out."""
+        written = [arg for arg in x.args if not (arg.node.known and arg.shape)]
+        elements = [self.element(arg, tuple(map(sympy.Integer, at))) for arg in written for at in np.ndindex(arg.shape)]
+        return sympy.Function(name_of(x.detail["callee"]) if "callee" in x.detail else x.op, real=True)(
+            *index, *elements
+        )
 
     def _holds(self, x: Expr, index: Index) -> Any:
         if relation := _RELATIONS.get(x.detail.get("function", "")):

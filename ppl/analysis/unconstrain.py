@@ -11,6 +11,7 @@ from ppl.analysis.bends import bent
 from ppl.analysis.effects import Effect, location_and_scale
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
+from ppl.dsl.supports import Mapped, Structured
 from ppl.ir.graph import Array, Node, constant, positions, reduce, take
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, log_sum_exp, move, substitute
@@ -21,8 +22,7 @@ class Transform:
     """The free coordinates are inputs named like their unknowns.
 
     `inverse` reads this unknown's input as a value on the declared scale, and the others as free.
-    `centre` is the prior's centre on the declared scale, given the free coordinates before it. A simplex
-    `has_spare` coordinates: the sum along its last axis, which `inverse` leaves at 0.
+    `centre` is the prior's centre on the declared scale, given the free coordinates before it. For `spare`, see `Mapped`.
     """
 
     free: Node
@@ -31,7 +31,7 @@ class Transform:
     inverse: Node
     centre: Node | None
     effect: Effect | None
-    has_spare: bool
+    spare: Node | None
 
 
 def transforms(
@@ -54,11 +54,12 @@ def transforms(
         support, free = prior.dist.support, prior.value.node
         lower, upper, centre = (_in_free(x, values) for x in (support.lower, support.upper, prior.dist.centre()))
         if support.whole or prior.name in declared:
-            value, log_jacobian, inverse = free, ZERO, free
-        elif support.total is not None:
-            value, log_jacobian, inverse = _simplex(free)
+            mapped = Mapped(free, ZERO, free)
+        elif isinstance(support, Structured):
+            mapped = support.mapped(free, lower, upper)
         else:
-            value, log_jacobian, inverse = _between(free, lower, upper)
+            mapped = Mapped(*_between(free, lower, upper)) if support.is_interval else _simplex(free)
+        value, log_jacobian, inverse = mapped.value, mapped.log_jacobian, mapped.inverse
         if prior.name in bending:
             unbent, log_slope = bent(free)
             value, log_jacobian = substitute([value, log_jacobian], {free: unbent})
@@ -71,10 +72,9 @@ def transforms(
             effect = Effect(free, location, scale, prior.name in couplings.absorbed, offset)
             value, log_jacobian = substitute([value, log_jacobian], {free: effect.value})
             log_jacobian, inverse = apply("add", log_jacobian, effect.log_jacobian), effect.standardised(inverse)
-        has_spare = support.total is not None and value is not free
-        found[prior.name] = Transform(
-            free, value, broadcast(log_jacobian, free.shape), inverse, centre, effect, has_spare
-        )
+        if support.is_interval:
+            log_jacobian = broadcast(log_jacobian, free.shape)
+        found[prior.name] = Transform(free, value, log_jacobian, inverse, centre, effect, mapped.spare)
         values[free] = value
     for name, matrices in couplings.absorbed.items():
         for fixed, matrix in matrices.items():
@@ -105,7 +105,7 @@ def _times(matrix: Array, x: Node, like: Node) -> Node:
     return take(reduce("sum", apply("multiply", constant(matrix), move(x, np.ravel)), [1]), positions(like.shape))
 
 
-def _simplex(x: Node) -> tuple[Node, ...]:
+def _simplex(x: Node) -> Mapped:
     """Softmax. It ignores the sum of the coordinates, which therefore gets a normal density of its own."""
     last, count = len(x.shape) - 1, x.shape[-1]
 
@@ -117,7 +117,8 @@ def _simplex(x: Node) -> tuple[Node, ...]:
     # The change of variables has the determinant count * prod(p), and the sum has the variance count.
     spare = apply("add", spare, 0.5 * math.log(count / (2 * math.pi)) / count)
     inverse = apply("subtract", given, apply("divide", across(reduce("sum", given, [last])), count))
-    return apply("exp", logs), apply("add", logs, spare), inverse
+    mean = broadcast(apply("divide", across(reduce("sum", x, [last])), count), x.shape)
+    return Mapped(apply("exp", logs), apply("add", logs, spare), inverse, mean)
 
 
 def _in_free(x: object, values: Mapping[Node, Node]) -> Node | None:

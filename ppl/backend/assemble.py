@@ -10,7 +10,6 @@ import numpy as np
 from ppl.analysis import bends
 from ppl.analysis.conditionals import BaseNoise, Conditional
 from ppl.analysis.effects import Effect
-from ppl.analysis.forward import can_draw
 from ppl.analysis.handwritten import handwritten
 from ppl.analysis.lower import Layout, lower
 from ppl.analysis.proposals import from_prior, proposed
@@ -171,7 +170,7 @@ class Target:
             return self.path.draws
         wanted = any(isinstance(step, Block) and isinstance(step.settings, Population) for step in self.scheme.sweep)
         priors = self.priors.values() if wanted and not self.moves_coordinates else ()
-        return [from_prior(prior, self.transforms) for prior in priors if can_draw(distribution(prior))]
+        return [from_prior(prior, self.transforms) for prior in priors if distribution(prior).drawable]
 
     @property
     def moves_coordinates(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from ppl.analysis import density as terms_of
 from ppl.analysis.conditionals import Conditional, Declined
 from ppl.analysis.enumeration import value_count
-from ppl.analysis.forward import can_draw, forward
+from ppl.analysis.forward import forward
 from ppl.analysis.gaussian import TooCostly, gaussian, translation
 from ppl.analysis.quadratic import gaussian_unknowns
 from ppl.backend.plan import Plan, Step
@@ -80,7 +80,7 @@ def _draw_forward(work: Planning) -> list[str]:
     for term in reversed(work.terms):
         s = term.statement
         free = s.name in work.left and work.asked[s.name].method in ("auto", "gibbs") and s.name not in read
-        if free and can_draw(distribution(s)) and not terms_of.may_be_undefined(term):
+        if free and distribution(s).drawable and not terms_of.may_be_undefined(term):
             reason = "No data depend on it, so it is drawn from its prior."
             work.recovery.append((draw := forward(s), Step((s.name,), "gibbs", reason, draw.family)))
             barren.append(s.name)

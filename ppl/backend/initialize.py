@@ -161,7 +161,7 @@ class _Search:
         at = first_true(~np.isfinite(density))
         parts = (
             {"value": statement.value, **statement.dist.parameters}
-            if statement.dist and not statement.dist.vector_parameters
+            if statement.dist and not any(map(statement.dist.rank, statement.dist.parameters))
             else {}
         )
         values = [f"{k} {np.broadcast_to(evaluate(x.node, declared), density.shape)[at]:g}" for k, x in parts.items()]
@@ -175,6 +175,6 @@ class _Search:
 
 def _per_value(passed: Array, term: Term) -> Array:
     """A test of vectors, as one result for each."""
-    dist = term.statement.dist
-    of_vectors = dist and dist.vector_parameters and not fits(passed.shape, term.shape)
-    return np.asarray(passed.all(axis=-1)) if of_vectors else passed
+    while not fits(passed.shape, term.shape):
+        passed = np.asarray(passed.all(axis=-1))
+    return passed

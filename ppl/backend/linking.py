@@ -1,5 +1,6 @@
 """Find the C function behind each extern: one of our kernels, a user's Numba function, or a Python callback."""
 
+import importlib
 import math
 from functools import lru_cache
 from typing import Any
@@ -38,6 +39,8 @@ def link(call: Call) -> Link:
     routine = call.routine
     if isinstance(routine, str):
         return Link(entry.elimination().address, None)
+    if routine.provider:
+        return importlib.import_module(routine.provider).link(call)
     mode, sizes = int(call.table[0]), (call.source_size, call.target.buffer.size)
     if isinstance(routine, External):
         needed = (routine.function, routine.grad) if mode == GRADIENT else (routine.function,)

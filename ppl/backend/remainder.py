@@ -48,7 +48,7 @@ def _bent(work: Planning, names: Sequence[str]) -> list[str]:
     if not any(map(location_and_scale, work.priors.values())):
         return []
     supports = {name: distribution(work.priors[name]).support for name in names if name not in work.effects}
-    bounded = [name for name, support in supports.items() if support.lower is not None and support.total is None]
+    bounded = [name for name, support in supports.items() if support.lower is not None and support.is_interval]
     chosen = [name for name in bounded if work.unknowns[name].size <= _MOST_BENT and not supports[name].inputs()]
     return chosen if work.size(chosen) <= _MOST_BENT else []
 

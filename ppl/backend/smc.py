@@ -118,7 +118,7 @@ def _wide_of(target: Target, survey: Array) -> dict[tuple[str], Array]:
     if x.shape[1] > spread.LARGEST_DENSE:
         return {("centre",): x.mean(axis=0), ("root",): root, ("whitener",): 1 / root}
     upper = np.linalg.qr(np.vstack([_WIDER * centred / math.sqrt(len(x)), np.diag(1e-9 * root)]), mode="r")
-    root = upper.T * np.sign(np.diag(upper))
+    root = np.transpose(upper) * np.sign(np.diag(upper))
     return {("centre",): x.mean(axis=0), ("root",): root.ravel(), ("whitener",): np.linalg.inv(root).ravel()}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ppl.analysis.conditionals import Conditional
-from ppl.analysis.forward import can_draw, drawn
+from ppl.analysis.forward import drawn
 from ppl.analysis.lower import Layout
 from ppl.analysis.proposals import from_prior
 from ppl.analysis.unconstrain import Transform
@@ -42,7 +42,7 @@ class Path:
         self.free: list[Node] = []
         for term in (term for term in scheme.terms if term.statement.name in moved):
             prior, dist = term.statement, distribution(term.statement)
-            if can_draw(dist) and all(p.node.inputs <= moved for p in dist.parameters.values()):
+            if dist.drawable and all(p.node.inputs <= moved for p in dist.parameters.values()):
                 self.draws.append(from_prior(prior, transforms))
                 self.declared += term.addends()
                 self.free.append(transforms[prior.name].log_jacobian)

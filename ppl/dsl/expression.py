@@ -20,6 +20,9 @@ from ppl.ir.interpret import evaluate
 
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 
+# The owner of a stand-in for a function's argument, and of what is built from nothing else of a model.
+TRACED = "traced"
+
 
 def _operator(function: str, *, swapped: bool = False) -> Callable[[Expr, Any], Expr]:
     return lambda self, other: call(function, other, self) if swapped else call(function, self, other)
@@ -252,6 +255,8 @@ def make(op: str, *args: Expr, **detail: Any) -> Expr:
     owners = {id(arg.owner): arg.owner for arg in args if arg.owner is not None}
     try:
         if len(owners) > 1:
+            owners = {key: owner for key, owner in owners.items() if owner != TRACED}
+        if len(owners) > 1:
             raise ModelError("its parts belong to different models")
         node, axes = OPERATIONS[op](*args, **detail)
     except ModelError as error:
@@ -279,7 +284,7 @@ def replay(expr: Expr, leaf: Callable[[Expr], Expr], done: dict[int, Expr]) -> E
     """Build `expr` again from the leaves of another model. `done` maps the ids of what is already built."""
     for old in graph.walk([expr], lambda e: e.owner is None or id(e) in done):
         if old.owner is None:
-            done[id(old)] = old
+            done.setdefault(id(old), old)
         elif id(old) not in done:
             done[id(old)] = make(old.op, *(done[id(a)] for a in old.args), **old.detail) if old.args else leaf(old)
     return done[id(expr)]

@@ -84,10 +84,19 @@ def index(source: Labelled, *arrays: Labelled, key: Sequence[Any]) -> tuple[Node
     offsets, axis = constant(positions(shape)[tuple(checked)]), 0
     for part in parts:
         if hasattr(part, "node") and not part.node.known:
-            aligned = move(part.node, lambda a: a[..., *[None] * (len(axes) - gathered.stop)])
+            aligned = move(_matched(part, source.axes[axis]), lambda a: a[..., *[None] * (len(axes) - gathered.stop)])
             offsets = apply("add", offsets, apply("multiply", aligned, math.prod(shape[axis + 1 :])))
         axis += _axes_used(part)
     return gather(source.node, offsets), axes
+
+
+def _matched(part: Labelled, axis: Axis) -> Node:
+    """An item of a group, in `ppl.scan`, is matched by label as the whole group would be."""
+    if not part.levels or part.levels.labels is None or axis.labels is None or axis.labels is part.levels.labels:
+        return part.node
+    return gather(
+        constant(labelled.positions_of(part.levels.labels, axis.labels, f"the dimension {axis.name!r}")), part.node
+    )
 
 
 def _check_unknown(part: Labelled, length: int) -> None:

@@ -12,7 +12,7 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.axes import PLAIN, Axes, Axis
 from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.dimensions import Dimensions
-from ppl.dsl.distributions.base import Distribution, as_shape, fits
+from ppl.dsl.distributions.base import Distribution, Indirect, as_shape, fits
 from ppl.dsl.expression import Expr, as_expr, make, mention
 from ppl.dsl.table import Columns, Group, Table, as_labels
 from ppl.errors import ModelError
@@ -62,6 +62,8 @@ class Declarations:
             self._check_distribution(dist)
             own = dist.frame()
             whole, axes = self._frame(own[0], shape, dims)
+            if dist.any_length and shape is None and whole[-1] == 1:
+                raise ModelError(f"{type(dist).__name__} needs shape= or dims= to give its length")
             if not fits(own[0], whole):
                 raise ModelError(f"its distribution has shape {own[0]}, which does not broadcast to {whole}")
             axes = labelled.broadcast([(whole, axes), own])[1]
@@ -78,6 +80,8 @@ class Declarations:
         `dist` broadcasts up to `value`, never the reverse.
         """
         with self._declaring(name):
+            if isinstance(value, Indirect) and isinstance(dist, Distribution):
+                dist, value = value.observation(dist)
             value = self._own(as_expr(value, "its value"))
             if not value.node.known:
                 raise ModelError(
@@ -155,6 +159,8 @@ class Declarations:
         return statement.value
 
     def _own(self, expr: Expr) -> Expr:
+        if any(not isinstance(name, str) for name in expr.node.inputs):
+            raise ModelError("an argument of the function given to ppl.scan or ppl.ode has no value outside it")
         if expr.owner not in (None, self._identity):
             raise ModelError(f"{mention(expr)} belongs to another model")
         return expr
@@ -173,7 +179,8 @@ class Declarations:
 
     @staticmethod
     def _check_events(dist: Distribution, shape: Shape) -> None:
-        if dist.event_rank and shape[-dist.event_rank :] != (own := dist.frame()[0][-dist.event_rank :]):
+        if not dist.has_values_like(shape):
+            own = dist.frame()[0][-dist.event_rank :]
             raise ModelError(f"each value of {type(dist).__name__} has shape {own}, which {shape} does not end in")
 
     def _frame(self, default: Shape, shape: Any, dims: Any) -> tuple[Shape, Axes]:

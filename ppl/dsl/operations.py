@@ -119,6 +119,11 @@ def _named(x: Labelled, *, name: str) -> Result:
     return x.node, x.axes
 
 
+def operation(name: str) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
+    """Register one that is defined elsewhere, for `make` to find by name."""
+    return lambda function: OPERATIONS.setdefault(name, function)
+
+
 OPERATIONS: dict[str, Callable[..., Result]] = {
     "elementwise": _elementwise,
     "index": index,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -48,6 +48,11 @@ class Support:
             tests.append((gap < 1e-6, "part of a row that sums to", self.total))
         return tests
 
+    @property
+    def is_interval(self) -> bool:
+        """Whether each element may take any value between its bounds, whatever the others are."""
+        return self.total is None
+
     def inputs(self) -> frozenset[Hashable]:
         """The unknowns that move its bounds."""
         return frozenset().union(*(as_expr(x).node.inputs for x in (self.lower, self.upper) if x is not None))
@@ -56,6 +61,38 @@ class Support:
         """Bounds on the values that hold whatever the unknowns are."""
         ends = [(-math.inf, math.inf) if x is None else _range(as_expr(x).node) for x in (self.lower, self.upper)]
         return ends[0][0], ends[1][1]
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """A support as the image of free coordinates, one for each of its elements. All are functions of one input.
+
+    `log_jacobian` is summed. `inverse` reads the input as a value in the support. If there are more coordinates than
+    the support has dimensions, `spare` projects them, orthogonally, onto the directions that `value` ignores and that
+    `inverse` leaves at 0. `log_jacobian` then includes a standard normal density over those.
+    """
+
+    value: Node
+    log_jacobian: Node
+    inverse: Node
+    spare: Node | None = None
+
+
+class Structured(Support):
+    """A support that ties the elements of a value together. Its bounds, if any, hold for every element.
+
+    `name` finishes the sentence "Its support is ...".
+    """
+
+    name: ClassVar[str]
+
+    @property
+    def is_interval(self) -> bool:
+        return False
+
+    def mapped(self, free: Node, lower: Node | None, upper: Node | None) -> Mapped:
+        """The bounds are given in the free coordinates of whatever they depend on."""
+        raise NotImplementedError
 
 
 def _range(node: Node) -> Range:

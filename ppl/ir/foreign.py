@@ -11,7 +11,7 @@ from ppl.errors import ModelError
 from ppl.ir import graph
 from ppl.ir.graph import GRADIENT, VALUE, Array, Node, Routine
 from ppl.ir.interpret import evaluate
-from ppl.ir.rewrite import move
+from ppl.ir.rewrite import apply, broadcast, move
 
 # A function is told apart by its id, which means nothing in another process.
 _PROCESS = os.urandom(16)
@@ -31,6 +31,14 @@ def shown(value: Any) -> str:
     return np.array2string(np.asarray(value), separator=", ", threshold=30, floatmode="unique", max_line_width=10**6)
 
 
+def handing_slopes(call: Node, count: int) -> Node:
+    """For an extern of which only the first element is read, and which can append `count` slopes in its source."""
+    (routine, table), source, slopes = call.detail, call.args[0], np.arange(count)
+    both = graph.extern(routine, source, np.append(np.int32(GRADIENT), table[1:]), call.size + count)
+    handed = apply("multiply", graph.take(both, call.size + slopes), apply("tangent", graph.take(source, slopes)))
+    return broadcast(apply("add", graph.take(both, np.array(0)), graph.reduce("sum", handed, [0])), call.shape)
+
+
 class External(Routine):
     """A scalar function of floats and arrays. The arguments that are not `fixed` lie at `parts` of its source.
 
@@ -46,6 +54,9 @@ class External(Routine):
         self._zeros = np.zeros(ends[-1])
         identity = id(function), id(grad), [arg.key if arg.known else arg.shape for arg in args]
         self.key = _PROCESS + repr(identity).encode()
+
+    def handing_gradient(self, call: Node) -> Node:
+        return handing_slopes(call, call.args[0].size) if self.grad else call
 
     def arguments(self, source: Array) -> list[Any]:
         """Copies, which the function is free to change."""

@@ -16,17 +16,30 @@ Range = tuple[float, float]
 
 ANY_VALUE: Range = (-math.inf, math.inf)
 STRUCTURAL = frozenset(
-    {"constant", "input", "take", "gather", "scatter", "sum", "max", "cumsum", "concatenate", "extern"}
+    {"constant", "input", "take", "gather", "scatter", "sum", "max", "cumsum", "concatenate", "extern", "scan"}
 )
 
 # What the first entry of an extern's table asks for.
-VALUE, GRADIENT, DRAW = range(3)
+VALUE, GRADIENT, DRAW, REVERSE = range(4)
 
 
 class Routine:
-    """Python that an extern runs. Routines with one `key` do the same."""
+    """What an extern runs. Routines with one `key` do the same.
+
+    Generated code calls back into Python, unless the module named by `provider` has a `link(call)` that gives it native
+    code. A `reversible` routine is called again for the gradient, with REVERSE first in its table and two more
+    pointers: to the gradient in its target, and to that in its source, which it adds to.
+    """
 
     key: bytes
+    provider: str | None = None
+    reversible = False
+    # About the least that a call of Python costs.
+    operations = 10_000
+
+    def handing_gradient(self, call: Node) -> Node:
+        """If it is not reversible: a node with the value of `call`, through which the gradient flows by "tangent"."""
+        return call
 
     def __call__(self, source: Array, mode: int) -> Array | float:
         """The target, or one number to fill it with. `source` may be neither changed nor kept."""
@@ -144,12 +157,17 @@ def scatter(values: Node, offsets: Node, shape: Shape) -> Node:
 
 
 def extern(routine: str | Routine, source: Node, table: Array, size: int) -> Node:
-    """The vector that `void routine(double *source, int32 *table, double *target)` writes. No gradient flows.
+    """The vector that `void routine(double *source, int32 *table, double *target)` writes.
 
-    A string names a kernel of our own.
+    A string names the elimination kernel.
     """
     salt = routine.encode() if isinstance(routine, str) else routine.key
     return Node("extern", (source,), (size,), (routine, table), salt + _digest(table))
+
+
+def scan(body: Any, args: Sequence[Node], shape: Shape) -> Node:
+    """See `recurrence.Body`."""
+    return Node("scan", args, shape, body, body.key)
 
 
 def reduce(op: str, source: Node, axes: Iterable[int]) -> Node:

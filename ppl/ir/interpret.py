@@ -40,7 +40,7 @@ def clamped(offsets: Array, size: int) -> Array:
     return np.asarray(np.clip(np.nan_to_num(offsets), 0, size - 1).astype(np.intp))
 
 
-def _compute(node: Node, args: list[Array]) -> Any:
+def compute(node: Node, args: list[Array]) -> Any:
     match node.op:
         case "take":
             return np.ravel(args[0])[node.detail]
@@ -57,6 +57,8 @@ def _compute(node: Node, args: list[Array]) -> Any:
             return args[0].cumsum(node.detail)
         case "concatenate":
             return np.concatenate(args, node.detail)
+        case "scan":
+            return node.detail(args)
         case "extern":
             routine, table = node.detail
             return np.broadcast_to(routine(args[0], table[0]), node.shape)
@@ -77,7 +79,7 @@ def evaluate(root: Node, inputs: Mapping[Any, Any] | None = None) -> Array:
             elif node.op == "input":
                 values[node] = np.asarray((inputs or {})[node.detail], dtype=np.float64)
             else:
-                values[node] = np.asarray(_compute(node, [values[a] for a in node.args]), dtype=np.float64)
+                values[node] = np.asarray(compute(node, [values[a] for a in node.args]), dtype=np.float64)
                 for arg in node.args:
                     readers[arg] -= 1
                     if not readers[arg]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -17,11 +18,19 @@ Mode = Literal["set", "add", "max"]
 class Buffer:
     """A flat run of doubles: the caller's input or output, the rest of a chain's state, or scratch space.
 
-    All writes precede all reads, except in a sequential plate.
+    All writes precede all reads, except in a sequential plate. A view is the part of `parent` that belongs to the
+    present step of `loop`: it starts at `step` times that step's number.
     """
 
-    space: Literal["input", "given", "output", "work"]
+    space: Literal["input", "given", "output", "work", "view"]
     size: int
+    parent: Buffer | None = None
+    step: int = 0
+    loop: object = None
+
+    @property
+    def root(self) -> Buffer:
+        return self.parent.root if self.parent else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +113,14 @@ class Call:
     source: Access
     source_size: int
     target: Access
+    adjoints: tuple[Access, ...] = ()
 
     @property
     def operations(self) -> int:
-        """What a user's function costs is not known: this is about the least for one in Python."""
-        return 10 * self.table.size if isinstance(self.routine, str) else 10_000
+        return 10 * self.table.size if isinstance(self.routine, str) else self.routine.operations
+
+    def plate(self) -> Plate:
+        return Plate((), [self], [Store(Access(Buffer("work", 1), 0, ()), 0, "set")])
 
 
 Step = Access | Assignment | Call | np.ndarray
@@ -154,35 +166,67 @@ class Plate:
 
     def accesses(self) -> list[Access]:
         loads = [step for step in self.steps if isinstance(step, Access)]
-        calls = [access for step in self.steps if isinstance(step, Call) for access in (step.source, step.target)]
+        calls = [
+            access
+            for step in self.steps
+            if isinstance(step, Call)
+            for access in (step.source, step.target, *step.adjoints)
+        ]
         return loads + calls + [store.access for store in self.stores]
+
+    @property
+    def operations(self) -> int:
+        calls = sum(step.operations for step in self.steps if isinstance(step, Call))
+        return calls + math.prod(self.shape) * (len(self.steps) + len(self.stores))
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Run `body` for each of `length` steps, in reverse if `backwards`. Its `own` buffers start afresh at every step.
+
+    Views know it by `name`, which it shares with the loop that computes its gradient.
+    """
+
+    name: object
+    length: int
+    body: list[Plate | Loop]
+    own: tuple[Buffer, ...]
+    backwards: bool = False
+
+    @property
+    def operations(self) -> int:
+        # Its steps wait for one another, and are too short to fill a vector.
+        return 4 * self.length * sum(part.operations for part in self.body)
+
+
+def flattened(parts: Iterable[Plate | Loop]) -> list[Plate]:
+    return [plate for part in parts for plate in (flattened(part.body) if isinstance(part, Loop) else [part])]
 
 
 @dataclass(frozen=True)
 class Program:
     """Plates run in order. The program returns the scalar work buffer `result`."""
 
-    plates: list[Plate]
+    plates: list[Plate | Loop]
     input: Buffer
     output: Buffer
     result: Buffer
 
     def calls(self) -> list[Call]:
-        return [step for plate in self.plates for step in plate.steps if isinstance(step, Call)]
+        return [step for plate in flattened(self.plates) for step in plate.steps if isinstance(step, Call)]
 
     def without_result(self) -> Program:
         """The program less whatever only its result needs."""
-        needed, plates = {self.output}, list[Plate]()
-        for plate in reversed(self.plates):
-            if not any(isinstance(step, Call) for step in plate.steps):
-                plate = replace(plate, stores=[s for s in plate.stores if s.access.buffer in needed]).pruned()
-            if plate.stores:
-                needed.update(access.buffer for access in plate.accesses())
-                plates.append(plate)
+        needed, plates = {self.output}, list[Plate | Loop]()
+        for part in reversed(self.plates):
+            if isinstance(part, Plate) and not any(isinstance(step, Call) for step in part.steps):
+                part = replace(part, stores=[s for s in part.stores if s.access.buffer in needed]).pruned()
+            if isinstance(part, Loop) or part.stores:
+                needed.update(access.buffer.root for plate in flattened([part]) for access in plate.accesses())
+                plates.append(part)
         return replace(self, plates=plates[::-1])
 
     @property
     def operations(self) -> int:
         """A count of scalar operations for one call: the planner's measure of cost."""
-        calls = sum(call.operations for call in self.calls())
-        return calls + sum(math.prod(plate.shape) * (len(plate.steps) + len(plate.stores)) for plate in self.plates)
+        return sum(part.operations for part in self.plates)

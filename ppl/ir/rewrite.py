@@ -92,6 +92,8 @@ def rebuild(node: Node, args: list[Node]) -> Node:
             return graph.scatter(args[0], args[1], node.shape)
         case "extern":
             return graph.extern(node.detail[0], args[0], node.detail[1], node.size)
+        case "scan":
+            return graph.scan(node.detail, args, node.shape)
         case "sum" | "max":
             return graph.reduce(node.op, args[0], node.detail)
         case "cumsum":

@@ -125,14 +125,13 @@ class _Space:
 
     def points(self, draws: Array, rng: np.random.Generator) -> Array:
         points = self._at([self.inverses[name] for name in self.layout.starts], draws)
-        for name, shape in self.layout.shapes.items():
+        for name in self.layout.starts:
             part = points[..., self.layout.part(name)]
             if name in self.ranges:
                 part += rng.uniform(-0.5, 0.5, part.shape)
-            elif self.transforms[name].has_spare:
-                part += rng.standard_normal((*part.shape[:2], part.shape[2] // shape[-1])).repeat(
-                    shape[-1], axis=2
-                ) / math.sqrt(shape[-1])
+            elif spare := self.transforms[name].spare:
+                projection = build.values_program(Layout.of({name: self.transforms[name].free}), [spare])
+                part += map_rows(build.compiled(projection)[0], rng.standard_normal(part.shape))
         return points
 
     def log_density(self, points: Array) -> Array:

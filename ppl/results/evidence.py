@@ -9,6 +9,7 @@ from scipy import special
 
 from ppl.analysis.compress import grand_total
 from ppl.backend import smc
+from ppl.backend.approximate.pareto import LARGEST_FAIR_K
 from ppl.backend.assemble import planned
 from ppl.backend.build import Compiler
 from ppl.backend.job import Settings
@@ -22,7 +23,6 @@ from ppl.results.bridge import bridge
 # With four runs, two standard errors would cover the truth only 86% of the time.
 _FEWEST_RUNS = 16
 _ROUNDING = 1e-12
-_LARGEST_PARETO_K = 0.7
 # Past this, the estimate rests on a few terms, and its error is itself no longer to be trusted.
 _LARGEST_TRUSTED = 0.3
 
@@ -81,6 +81,6 @@ def _integrated(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
     if run.log_weights is None:
         log, error = bridge(compiler, scheme, run.trace, settings.generators(1, smc.FURTHER_RUNS)[0])
         return Evidence(log, error + _rounding(log), "bridge sampling")
-    if run.pareto_k is None or not run.pareto_k < _LARGEST_PARETO_K:
+    if run.pareto_k is None or not run.pareto_k < LARGEST_FAIR_K:
         raise SamplingError("The approximation is too poor to give the evidence. Fit with method='auto' or 'smc'.")
     return _mean(run.log_weights, "importance sampling")

@@ -182,6 +182,12 @@ class Builder:
             return pointer
         return self.pure(f"getelementptr {kind}, {pointer}, {offset}", "ptr", 1, pointer, offset)
 
+    def anew(self, pointer: Value) -> Value:
+        """The same address, for memory that changes with each turn of the present loop. No read of it moves outside."""
+        value = Value(self, self._fresh(), "ptr", 1, len(self.scopes) - 1)
+        self.effect(f"{value.name} = getelementptr double, {pointer}, i64 0")
+        return value
+
     def load(self, pointer: Value, kind: str = "double", lanes: int = 1) -> Value:
         """Read memory that will not change again."""
         return self.pure(f"load {type_of(kind, lanes)}, {pointer}, align 4", kind, lanes, pointer)

@@ -1,7 +1,7 @@
 """A program of plates as one LLVM function."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from ppl.backend.codegen.memory import LARGEST_LITERAL, Memory, in_register
 from ppl.backend.codegen.schedule import schedule
 from ppl.backend.codegen.vectormath import at_least
 from ppl.ir.graph import Array
-from ppl.ir.plates import Access, Assignment, Buffer, Call, Mode, Plate, Program, Step, Store, dense_strides
+from ppl.ir.plates import Access, Assignment, Buffer, Call, Loop, Mode, Plate, Program, Step, Store, dense_strides
 
 _IDENTITY: dict[Mode, float] = {"set": 0.0, "add": 0.0, "max": -math.inf}
 _WIDEST = 16
@@ -32,14 +32,33 @@ def emit(program: Program, lanes: int, addresses: Mapping[Call, int]) -> Emitted
     memory = Memory(builder, program, addresses)
     registers: dict[Buffer, Value] = {}
     builder.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
-    for pointer, size in (("%output", program.output.size), ("%work", memory.zeroed_size)):
-        if size:
-            length = memory.integer(size) * 8
-            builder.effect(f"call void @llvm.memset.p0.i64(ptr {pointer}, i8 0, {length}, i1 false)")
-    for plate in program.plates:
-        _Nest(memory, registers, schedule(plate, lanes), lanes).emit()
+    _zero(memory, Value(builder, "%output", "ptr"), program.output.size)
+    _zero(memory, Value(builder, "%work", "ptr"), memory.zeroed_size)
+    _emit_each(program.plates, memory, registers, lanes)
     builder.effect(f"ret {registers.get(program.result, builder.literal(0))}")
     return Emitted(builder.body(), tuple(builder.declarations), memory.constants(), memory.work_size)
+
+
+def _zero(memory: Memory, pointer: Value, size: int) -> None:
+    if size:
+        memory.builder.effect(f"call void @llvm.memset.p0.i64({pointer}, i8 0, {memory.integer(size) * 8}, i1 false)")
+
+
+def _emit_each(parts: Sequence[Plate | Loop], memory: Memory, registers: dict[Buffer, Value], lanes: int) -> None:
+    for part in parts:
+        if isinstance(part, Plate):
+            _Nest(memory, registers, schedule(part, lanes), lanes).emit()
+            continue
+        b, length, outside = memory.builder, memory.integer(part.length), dict(memory.inside)
+        with b.loop(length) as counter:
+            memory.counters[part.name] = length - 1 - counter if part.backwards else counter
+            for buffer in filter(memory.starts.__contains__, part.own):
+                memory.inside[buffer] = b.anew(memory.buffer(buffer))
+                _zero(memory, memory.inside[buffer], 0 if buffer in memory.unzeroed else buffer.size)
+            _emit_each(part.body, memory, registers, lanes)
+        memory.inside = outside
+        for buffer in part.own:
+            registers.pop(buffer, None)
 
 
 def _combine(mode: Mode, old: Value, new: Value) -> Value:
@@ -154,7 +173,7 @@ class _Nest:
             pointers = (
                 self._address(step.source, index),
                 self.memory.array(step.table),
-                self._address(step.target, index),
+                *(self._address(access, index) for access in (step.target, *step.adjoints)),
             )
             b.effect(f"call void {self.memory.function(step).name}({', '.join(map(str, pointers))})")
             return b.literal(0)

@@ -11,7 +11,7 @@ import numpy as np
 from ppl.backend import abi
 from ppl.backend.codegen.builder import Builder, Value
 from ppl.ir.graph import Array
-from ppl.ir.plates import Buffer, Call, Program
+from ppl.ir.plates import Buffer, Call, Program, flattened
 
 # Up to here a length is written into the code, which lets short loops vanish.
 LARGEST_LITERAL = 256
@@ -33,10 +33,14 @@ class Memory:
         self.arrays: dict[tuple[object, ...], tuple[int, Array]] = {}
         self.arrays_size = 0
 
-        stores = [store for plate in program.plates for store in plate.stores]
-        unzeroed = {store.access.buffer for store in stores if store.mode != "add"}
+        # Within a loop: the number of its step, and the pointers to its own buffers.
+        self.counters: dict[object, Value] = {}
+        self.inside: dict[Buffer, Value] = {}
+
+        plates = flattened(program.plates)
+        self.unzeroed = unzeroed = {s.access.buffer.root for plate in plates for s in plate.stores if s.mode != "add"}
         unzeroed |= {call.target.buffer for call in program.calls()}
-        used = dict.fromkeys(access.buffer for plate in program.plates for access in plate.accesses())
+        used = dict.fromkeys(access.buffer.root for plate in plates for access in plate.accesses())
         scratch = [buffer for buffer in used if buffer.space == "work" and not in_register(buffer)]
         self.starts: dict[Buffer, int] = {}
         self.work_size = self.zeroed_size = 0
@@ -73,6 +77,12 @@ class Memory:
         return self._pointer("constants", self.arrays[key][0])
 
     def buffer(self, buffer: Buffer) -> Value:
+        if buffer in self.inside:
+            return self.inside[buffer]
+        if buffer.parent:
+            return self.builder.element(
+                self.buffer(buffer.parent), self.counters[buffer.loop] * self.integer(buffer.step)
+            )
         if buffer.space == "given":
             return self._pointer("work", -abi.state_room(buffer.size))
         return self._pointer(buffer.space, self.starts.get(buffer, 0))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from functools import reduce
 from operator import and_
@@ -67,8 +68,10 @@ class Distribution:
     proper = True
     # How many last axes make one value. `formula` sums over them.
     event_rank = 0
-    # Whether the last axis of every parameter lies within one distribution.
-    vector_parameters = False
+    # How many last axes of a parameter lie within one distribution, where that is not 0.
+    ranks: ClassVar[dict[str, int]] = {}
+    # Whether a value's last axis may have any length where the parameters leave it at 1.
+    any_length = False
 
     def __init__(self, **parameters: Any) -> None:
         family = type(self).__name__
@@ -93,6 +96,18 @@ class Distribution:
     def domain(self, name: str) -> Support:
         return self.domains.get(name, REAL)
 
+    def rank(self, name: str) -> int:
+        return self.ranks.get(name, 0)
+
+    @property
+    def drawable(self) -> bool:
+        """A user's family must define `draw` itself: one that it inherits may belong to another density."""
+        return self.proper and (type(self).__module__.startswith("ppl.") or "draw" in vars(type(self)))
+
+    def unseen(self) -> Distribution:
+        """The distribution of a value that is missing."""
+        return self
+
     def one_of(self, **spellings: Any) -> dict[str, Any]:
         """The one of several ways to give a parameter that the caller used."""
         given = {name: value for name, value in spellings.items() if value is not None}
@@ -101,8 +116,34 @@ class Distribution:
         return given
 
     def frame(self) -> tuple[Shape, Axes]:
-        """The shape and axes that the parameters broadcast to."""
-        return labelled.broadcast([(p.shape, p.axes) for p in self.parameters.values()])
+        """The least shape of its values, and their axes: those of `batch`, then those of `event`."""
+        (shape, axes), (event, event_axes) = self.batch(), self.event()
+        return shape + event, axes + event_axes
+
+    def batch(self) -> tuple[Shape, Axes]:
+        """The array of distributions that the parameters describe."""
+        ends = {name: max(p.ndim - self.rank(name), 0) for name, p in self.parameters.items()}
+        return labelled.broadcast([(self[name].shape[:end], self[name].axes[:end]) for name, end in ends.items()])
+
+    def event(self) -> tuple[Shape, Axes]:
+        """One value of one distribution. A family with an `event_rank` defines it, and checks shapes here."""
+        return (), ()
+
+    def has_values_like(self, shape: Shape) -> bool:
+        """Whether `shape` ends in the shape of one value."""
+        own = self.frame()[0][len(self.frame()[0]) - self.event_rank :]
+        ends = shape[len(shape) - self.event_rank :]
+        return len(shape) >= self.event_rank and (ends == own or (self.any_length and fits(own, ends)))
+
+    def selected(self, batch: Shape, rows: Array) -> Self:
+        """The distributions at some flat offsets of the array of shape `batch` that it broadcasts to."""
+        twin, index = copy.copy(self), [rows // math.prod(batch[k + 1 :]) % max(n, 1) for k, n in enumerate(batch)]
+        twin.parameters = {}
+        for name, p in self.parameters.items():
+            leading = p.shape[: max(p.ndim - self.rank(name), 0)]
+            key = tuple(i if n > 1 else 0 for i, n in zip(index[len(batch) - len(leading) :], leading, strict=True))
+            twin.parameters[name] = p[key] if key else p
+        return twin
 
     def replaced(self, replace: Callable[[Expr], Expr]) -> Self:
         twin = copy.copy(self)
@@ -118,7 +159,19 @@ class Distribution:
 
     def parameter_tests(self) -> list[Expr]:
         """What the parameters must satisfy for the density to exist, each in its parameter's shape."""
-        return [test for name, value in self.parameters.items() for test, *_ in self.domain(name).conditions(value)]
+        return [test for name in self.parameters for test in self._tests_of(name)]
+
+    def _tests_of(self, name: str) -> list[Expr]:
+        return [test for test, *_ in self.domain(name).conditions(self[name])]
+
+    def is_defined(self) -> Expr:
+        """Where all those tests pass, in the shape of `batch`."""
+        tests = [_all(test, self.rank(name)) for name in self.parameters for test in self._tests_of(name)]
+        return reduce(and_, tests) if tests else as_expr(True)
+
+    def supports(self, x: Expr) -> Expr:
+        """Where `x` is a value that it can take, with one answer for each value."""
+        return _all(reduce(and_, (test for test, *_ in self.support.conditions(x)), abs(x) < np.inf), self.event_rank)
 
     def _check_alone(self) -> None:
         try:
@@ -133,11 +186,10 @@ class Distribution:
         """
         self._check_alone()
         x = as_expr(x)
-        inside = reduce(and_, (test for test, *_ in self.support.conditions(x)), abs(x) < np.inf)
+        if not self.has_values_like(x.shape):
+            raise ModelError(f"Each value of {self} has shape {self.event()[0]}, which {x.shape} does not end in.")
         events = tuple(range(-self.event_rank, 0))
-        tests = [(~inside).sum(events) == 0 if events else inside]
-        tests += [(~test).sum(-1) == 0 if self.vector_parameters else test for test in self.parameter_tests()]
-        density = where(reduce(and_, tests), self.formula(x), -np.inf)
+        density = where(self.supports(x) & self.is_defined(), self.formula(x), -np.inf)
         if density.owner is not None:
             return density
         return np.where(np.isnan(evaluate(x.node)).any(events), np.nan, evaluate(density.node))[()]
@@ -149,18 +201,34 @@ class Distribution:
             raise ModelError(f"{self} depends on an unknown, so it cannot be sampled outside its model.")
         own = self.frame()[0]
         shape = own if shape is None else as_shape(shape)
-        if not fits(own, shape) or (self.event_rank and own[-1] != shape[-1]):
+        if not fits(own, shape) or not self.has_values_like(shape):
             raise ModelError(f"{self} has shape {own}, which does not broadcast to {shape}.")
         draws = evaluate(self.draw(Noise(np.random.default_rng(seed), shape)).node)
         return draws.astype(np.int64 if self.support.whole else np.float64)
 
-    def __repr__(self) -> str:
+    def arguments(self) -> list[str]:
         def show(x: Expr) -> str:
             if x.owner is None:
                 return f"array{list(x.shape)}" if x.shape else f"{float(x):g}"
             return x.detail["name"] if "name" in x.detail else f"f({mention(x)})"
 
-        return f"{type(self).__name__}({', '.join(f'{name}={show(x)}' for name, x in self.parameters.items())})"
+        return [f"{name}={show(x)}" for name, x in self.parameters.items()]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(self.arguments())})"
+
+
+def _all(test: Expr, rank: int) -> Expr:
+    """Over the last `rank` axes."""
+    return (~test).sum(tuple(range(-min(rank, test.ndim), 0))) == 0 if rank and test.ndim else test
+
+
+class Indirect:
+    """What is known of some values that were not all seen exactly. `observe` takes it in the place of the values."""
+
+    def observation(self, dist: Distribution) -> tuple[Distribution, Expr]:
+        """A distribution and values that give the same likelihood as it does under `dist`. NaN marks a missing row."""
+        raise NotImplementedError
 
 
 def as_shape(shape: Any) -> Shape:

@@ -19,12 +19,12 @@ from ppl.ir.whole import whole_range
 _RATIONAL = frozenset("input add subtract multiply divide negative square take concatenate sum".split())  # noqa: SIM905
 
 
-def _is_simplex(p: Expr) -> bool:
+def is_simplex(p: Expr) -> bool:
     """Whether the rows of `p` sum to 1 whatever the unknowns are. A test of their sum would tie them together."""
     while p.op == "named" or (p.op == "index" and _keeps_rows(p)):
         p = p.args[0]
     if p.detail.get("function") == "where" and p.args[0].shape[-1:] in ((), (1,)):
-        return all(choice.shape[-1:] == p.shape[-1:] and _is_simplex(choice) for choice in p.args[1:])
+        return all(choice.shape[-1:] == p.shape[-1:] and is_simplex(choice) for choice in p.args[1:])
     return bool(p.detail.get("simplex")) or _sums_to_one(p.node)
 
 
@@ -44,7 +44,7 @@ def _sums_to_one(p: Node) -> bool:
 
 
 class _OverCategories(Distribution):
-    vector_parameters = True
+    ranks = dict.fromkeys(("p", "logit", "n", "concentration"), 1)
 
     def _vector(self, name: str) -> Expr:
         if not self[name].ndim or not self[name].shape[-1]:
@@ -55,9 +55,13 @@ class _OverCategories(Distribution):
     def p(self) -> Expr:
         return self._vector("p") if "p" in self.parameters else softmax(self._vector("logit"))
 
+    def event(self) -> tuple[Shape, Axes]:
+        chances = self._vector(next(reversed(self.parameters)))
+        return (chances.shape[-1:], chances.axes[-1:]) if self.event_rank else ((), ())
+
     def domain(self, name: str) -> Support:
         if name == "p":
-            return NON_NEGATIVE if _is_simplex(self._vector("p")) else SIMPLEX
+            return NON_NEGATIVE if is_simplex(self._vector("p")) else SIMPLEX
         return {"logit": BOUND, "n": COUNT, "concentration": POSITIVE}[name]
 
 
@@ -66,10 +70,6 @@ class Categorical(_OverCategories):
 
     def __init__(self, *, p: Any = None, logit: Any = None) -> None:
         super().__init__(**self.one_of(p=p, logit=logit))
-
-    def frame(self) -> tuple[Shape, Axes]:
-        chances = self._vector(next(iter(self.parameters)))
-        return chances.shape[:-1], chances.axes[:-1]
 
     @property
     def support(self) -> Support:
@@ -93,10 +93,6 @@ class Multinomial(_OverCategories):
 
     def __init__(self, n: Any, *, p: Any = None, logit: Any = None) -> None:
         super().__init__(n=as_expr(n, "The n of Multinomial")[..., None], **self.one_of(p=p, logit=logit))
-
-    def frame(self) -> tuple[Shape, Axes]:
-        self._vector(next(reversed(self.parameters)))
-        return super().frame()
 
     @property
     def support(self) -> Support:
@@ -125,10 +121,10 @@ class Dirichlet(_OverCategories):
     def __init__(self, concentration: Any) -> None:
         super().__init__(concentration=concentration)
 
-    def frame(self) -> tuple[Shape, Axes]:
+    def event(self) -> tuple[Shape, Axes]:
         if self._vector("concentration").shape[-1] < 2:
             raise ModelError("the concentration of Dirichlet needs at least two categories")
-        return super().frame()
+        return super().event()
 
     def formula(self, x: Expr) -> Expr:
         a = self["concentration"]

@@ -22,7 +22,8 @@ class Transform:
     """The free coordinates are inputs named like their unknowns.
 
     `inverse` reads this unknown's input as a value on the declared scale, and the others as free.
-    `centre` is the prior's centre on the declared scale, given the free coordinates before it. For `spare`, see `Mapped`.
+    `centre` is the prior's centre on the declared scale, given the free coordinates before it.
+    `spare` is as in `Mapped`.
     """
 
     free: Node

@@ -10,7 +10,7 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.axes import PLAIN, Axes, Labelled
 from ppl.dsl.indexing import index
 from ppl.errors import ModelError
-from ppl.ir import foreign, graph, rewrite
+from ppl.ir import foreign, graph, matrices, rewrite
 from ppl.ir.graph import Node
 from ppl.ir.interpret import evaluate
 from ppl.ir.rewrite import apply, move
@@ -103,6 +103,9 @@ def _matmul(a: Labelled, b: Labelled) -> Result:
     if first.known and second.known:
         labelled.check_size(left[:-1] + right[-1:] * (len(right) > 1))
         return graph.constant(evaluate(first) @ evaluate(second)), axes
+    if len(left) > 1 and len(right) > 1 and matrices.is_large(first, second):
+        labelled.check_size(left[:-1] + right[-1:])
+        return matrices.product(first, second), axes
     if len(right) > 1:
         first = move(first, lambda x: x[..., None])
         second = move(second, lambda x: x[..., None, :, :]) if len(left) > 1 else second

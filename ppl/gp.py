@@ -1,7 +1,7 @@
 """Covariance functions of Gaussian processes, and their predictions.
 
-Each takes `x`, of shape (n,) or (n, d), and gives the (n, n) covariance; with `other`, of shape (m,) or (m, d), it gives
-the (n, m) one. `amplitude` is a standard deviation. `length` is a number, or one for each of the d dimensions.
+Each takes `x`, of shape (n,) or (n, d), and gives the (n, n) covariance; with `other`, of shape (m,) or (m, d), it
+gives the (n, m) one. `amplitude` is a standard deviation. `length` is a number, or one for each of the d dimensions.
 Sums and products of covariances are covariances.
 """
 

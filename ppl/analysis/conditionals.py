@@ -1,5 +1,6 @@
 """What the analyses of conditionals take and give."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -7,6 +8,7 @@ from typing import Literal
 
 from ppl.analysis.compress import split
 from ppl.ir.graph import Node, Shape, variable
+from ppl.ir.interpret import number
 from ppl.ir.rewrite import apply, broadcast
 
 NoiseKind = Literal["normal", "uniform", "log_gamma", "poisson", "binomial"]
@@ -54,10 +56,19 @@ class Density:
     def neighbours(self, *names: Hashable) -> set[Hashable]:
         return {other for addend in self.of(*names) for other in addend.node.inputs} - set(names)
 
-    def replace(self, names: Sequence[str], nodes: Sequence[Node], source: str) -> None:
-        for key in self._keys(names):
+    def drop(self, sources: Sequence[str]) -> None:
+        """Remove the densities of some statements. The tests of their parameters stay."""
+        for key in [key for key, addend in self.addends.items() if addend.source in sources] if sources else ():
+            node = self.addends[key].node
+            if node.op != "where" or number(node.args[2]) != -math.inf:
+                del self.addends[key]
+
+    def replace(self, draw: "Conditional", source: str) -> None:
+        """Put its marginal in the place of all that it was made from."""
+        for key in self._keys(draw.names):
             del self.addends[key]
-        self.add(nodes, source)
+        self.drop(draw.sources)
+        self.add(draw.marginal, source)
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,8 @@ class BaseNoise:
 class Conditional:
     """An exact draw of some unknowns given the rest, and the log density with them integrated out.
 
-    `values` are in free coordinates. All nodes read the other unknowns on their declared scale.
+    `values` are in free coordinates. All nodes read the other unknowns on their declared scale. `marginal` stands
+    for the addends that read its unknowns, and for the whole densities of the statements in `sources`.
     """
 
     names: tuple[str, ...]
@@ -81,6 +93,7 @@ class Conditional:
     values: dict[str, Node] = field(default_factory=dict)
     noises: list[BaseNoise] = field(default_factory=list)
     marginal: list[Node] = field(default_factory=list)
+    sources: tuple[str, ...] = ()
 
     def noise(self, kind: NoiseKind, shape: Shape, *parameters: Node) -> Node:
         node = variable(("noise", self.names, self.family, len(self.noises)), shape)

@@ -5,15 +5,20 @@ N((m / s^2 + h) / P, 1 / sqrt(P)), where P = 1 / s^2 + I. The sampler moves the 
 a valid change of variables for any fixed I >= 0 and h: non-centred at I = 0, centred as I grows.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
 
 from ppl.dsl.distributions.positive import LogNormal
 from ppl.dsl.distributions.real import LocationScale
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node, reduce, variable
+from ppl.ir.graph import Node, constant, reduce, variable
+from ppl.ir.interpret import evaluate
+from ppl.ir.matrices import times, transposed
 from ppl.ir.rewrite import ZERO, apply, broadcast
+from ppl.ir.whitening import Spread
 
 
 def location_and_scale(prior: Statement) -> tuple[Expr, Expr] | None:
@@ -38,6 +43,22 @@ class Effect:
     scale: Node
     absorbed: bool = False
     offset: Node = ZERO
+    basis: Node | None = None
+
+    def rotated(self, node: Node) -> Node:
+        """Into the `basis` in which the prior is independent. All else here is in that basis."""
+        return node if self.basis is None else times(transposed(self.basis), broadcast(node, self.score.shape))
+
+    def unrotated(self, node: Node) -> Node:
+        return node if self.basis is None else times(self.basis, node)
+
+    @staticmethod
+    def along_axes(score: Node, location: Node, variance: Node, known: Spread, offset: Node) -> "Effect":
+        """For vectors whose spread is a scalar `variance` times a `known` one."""
+        basis, lengths, _ = np.linalg.svd(evaluate(known.root()))
+        scale = apply("multiply", apply("sqrt", variance), constant(lengths))
+        effect = Effect(score, location, scale, basis=constant(basis))
+        return replace(effect, location=effect.rotated(location), offset=effect.rotated(offset))
 
     @property
     def curvature(self) -> Node:

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.analysis.absorb import Couplings
 from ppl.analysis.bends import bent
 from ppl.analysis.effects import Effect, location_and_scale
+from ppl.analysis.vector_effects import VectorEffect, spread_of
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
 from ppl.dsl.supports import Mapped, Structured
@@ -31,7 +32,7 @@ class Transform:
     log_jacobian: Node
     inverse: Node
     centre: Node | None
-    effect: Effect | None
+    effect: Effect | VectorEffect | None
     spare: Node | None
 
 
@@ -50,7 +51,9 @@ def transforms(
     plain = transforms(priors, declared, bending=bending) if any(couplings.offsets.values()) else {}
     found: dict[str, Transform] = {}
     values: dict[Node, Node] = {}
-    for prior in priors:
+    # The factor that multiplies a whitened effect may read unknowns that were declared after it.
+    last = {name for name, vector in couplings.vectors.items() if vector.form == "whitened"}
+    for prior in sorted(priors, key=lambda prior: prior.name in last):
         assert prior.dist is not None
         support, free = prior.dist.support, prior.value.node
         lower, upper, centre = (_in_free(x, values) for x in (support.lower, support.upper, prior.dist.centre()))
@@ -67,11 +70,13 @@ def transforms(
             log_jacobian = apply("add", log_jacobian, log_slope)
         effect = None
         if prior.name in effects:
-            location, scale = substitute([x.node for x in location_and_scale(prior) or ()], values)
             matrices = couplings.offsets.get(prior.name, {})
             offset = add_all(_times(matrix, plain[fixed].value, free) for fixed, matrix in matrices.items())
-            effect = Effect(free, location, scale, prior.name in couplings.absorbed, offset)
-            value, log_jacobian = substitute([value, log_jacobian], {free: effect.value})
+            effect = _effect(prior, values, couplings, offset)
+            moved = effect.value
+            if isinstance(effect, Effect):
+                moved, inverse = effect.unrotated(moved), effect.rotated(inverse)
+            value, log_jacobian = substitute([value, log_jacobian], {free: moved})
             log_jacobian, inverse = apply("add", log_jacobian, effect.log_jacobian), effect.standardised(inverse)
         if support.is_interval:
             log_jacobian = broadcast(log_jacobian, free.shape)
@@ -86,6 +91,19 @@ def transforms(
                 own, value=apply("subtract", own.value, share), inverse=apply("add", own.inverse, share)
             )
     return found
+
+
+def _effect(prior: Statement, values: Mapping[Node, Node], couplings: Couplings, offset: Node) -> Effect | VectorEffect:
+    free = prior.value.node
+    if vector := couplings.vectors.get(prior.name):
+        location, root = substitute([vector.location, vector.root], values)
+        return VectorEffect(free, replace(vector, location=location, root=root), offset)
+    if found := spread_of(prior):
+        variance, known = found[1].separated()
+        location, variance = substitute([found[0], variance], values)
+        return Effect.along_axes(free, location, variance, known, offset)
+    location, scale = substitute([x.node for x in location_and_scale(prior) or ()], values)
+    return Effect(free, location, scale, prior.name in couplings.absorbed, offset)
 
 
 def in_free(nodes: Iterable[Node], found: Mapping[str, Transform]) -> list[Node]:

@@ -14,8 +14,10 @@ from ppl.analysis.handwritten import handwritten
 from ppl.analysis.lower import Layout, lower
 from ppl.analysis.proposals import from_prior, proposed
 from ppl.analysis.unconstrain import in_free, transforms
+from ppl.analysis.vector_effects import VectorEffect
 from ppl.backend import abi, build, samplers, tempering
 from ppl.backend.codegen.jit import Function
+from ppl.backend.curvature import compiled_probe
 from ppl.backend.dispatch import dispatch
 from ppl.backend.kernels import state
 from ppl.backend.planning import distribution
@@ -41,7 +43,8 @@ class CompiledBlock:
         self.unknowns = {name: target.scheme.unknowns[name] for name in block.names}
         self.layout = Layout.of(self.unknowns)
         self.place = slice(start := target.swept.starts[block.names[0]], start + self.layout.size)
-        self.effects: dict[str, Effect] = {n: e for n in block.names if (e := target.transforms[n].effect)}
+        self.effects = {n: e for n in block.names if (e := target.transforms[n].effect)}
+        self.scalar_effects = {n: e for n, e in self.effects.items() if isinstance(e, Effect)}
         self.bent = [name for name in block.names if name in target.scheme.bent]
 
     @cached_property
@@ -73,7 +76,13 @@ class CompiledBlock:
     @cached_property
     def work_size(self) -> int:
         """Enough for any of its functions. `value` does part of what `density` does, so it need not be compiled yet."""
-        return max(self.density.work_size, self.probe.work_size if self.effects else 0)
+        probes = [*([self.probe] if self.scalar_effects else []), *self.vector_probes.values()]
+        return max(function.work_size for function in [self.density, *probes])
+
+    @cached_property
+    def vector_probes(self) -> dict[VectorEffect, Function]:
+        vectors = [effect for effect in self.effects.values() if isinstance(effect, VectorEffect)]
+        return {effect: compiled_probe(effect, self.unknowns, self._target.state) for effect in vectors}
 
     @cached_property
     def probe(self) -> Function:
@@ -81,9 +90,9 @@ class CompiledBlock:
         wanted = {
             ("wanted", name): variable(("wanted", name), node.shape)
             for name, node in self.unknowns.items()
-            if name in self.effects
+            if name in self.scalar_effects
         }
-        pairs = zip(self.effects.values(), wanted.values(), strict=True)
+        pairs = zip(self.scalar_effects.values(), wanted.values(), strict=True)
         parts = [(e.value, e.sd, e.location, e.scale, e.offset, e.standardised(value)) for e, value in pairs]
         nodes = [broadcast(part[k], part[0].shape) for k in range(6) for part in parts]
         return build.compiled(build.values_program(Layout.of({**self.unknowns, **wanted}), nodes, self._target.state))[

@@ -8,6 +8,8 @@ from ppl.analysis.enumeration import value_count
 from ppl.analysis.forward import forward
 from ppl.analysis.gaussian import TooCostly, gaussian, translation
 from ppl.analysis.quadratic import gaussian_unknowns
+from ppl.analysis.scatter_matrices import summarised
+from ppl.backend.multivariate import alternating_covariances, collapse_processes
 from ppl.backend.plan import Plan, Step
 from ppl.backend.planning import Planning, distribution
 from ppl.backend.remainder import assign_remainder
@@ -31,7 +33,9 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
     barren = [] if handwritten else _draw_forward(work)
     for term in work.terms:
         if term.statement.name not in barren:
-            work.density.add(term.addends(), term.statement.name)
+            short = summarised(term.statement)
+            addends = [*work.in_support(short), *term.guards()] if short else term.addends()
+            work.density.add(addends, term.statement.name)
     _check_supports(work)
     if handwritten:
         _gibbs_steps(work, work.asking("auto", "gibbs"))
@@ -41,7 +45,7 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
     sole = sole_sampler(work)
 
     if len(work.sweep) == 1 and isinstance(only := work.sweep[0][0], Conditional):
-        work.density.replace(only.names, only.marginal, "the last conditional")
+        work.density.replace(only, "the last conditional")
         work.recovery.append((only, work.sweep.pop()[1]))
     work.recovery.reverse()
     steps = [step for _, step in [*work.sweep, *work.recovery]]
@@ -65,10 +69,11 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
 
 
 def _exact_steps(work: Planning) -> None:
-    pinned = [*_sum_out(work), *work.asking("gibbs")]
+    pinned = [*_sum_out(work), *work.asking("gibbs"), *alternating_covariances(work)]
     beside_gibbs = work.density.neighbours(*pinned)
+    collapse_processes(work, [name for name in work.asking("auto") if name not in beside_gibbs])
     crossed = _collapse_gaussian(work, [name for name in work.asking("auto") if name not in beside_gibbs])
-    _collapse_leaves(work, {*beside_gibbs, *crossed, *work.density.neighbours(*crossed)})
+    _collapse_leaves(work, {*pinned, *beside_gibbs, *crossed, *work.density.neighbours(*crossed)})
     _gibbs_steps(work, [name for name in work.asking("auto", "gibbs") if name in pinned or name in beside_gibbs])
     if crossed:
         _gibbs_by_factor(work, crossed)

@@ -13,16 +13,20 @@ from ppl.analysis.effects import location_and_scale
 from ppl.analysis.enumeration import enumerated, value_count
 from ppl.analysis.jumps import jumps
 from ppl.analysis.proposals import read_proposal
+from ppl.analysis.scatter_matrices import wishart
 from ppl.analysis.unconstrain import transforms
+from ppl.analysis.vector_effects import spread_of
 from ppl.backend.plan import Step
 from ppl.backend.samplers import Request
 from ppl.backend.scheme import Block
 from ppl.dsl.distributions.base import Distribution
+from ppl.dsl.distributions.covariances import Covariance
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
 from ppl.ir.foreign import externals
 from ppl.ir.graph import Array, Node, variable
 from ppl.ir.interpret import evaluate
+from ppl.ir.rewrite import substitute
 
 _MOST_ENUMERATED = 1024
 
@@ -46,7 +50,7 @@ class Planning:
             raise ModelError("The model has no unknowns to sample. Declare one with m.prior.")
         self.asked = {name: request for request in requests for name in request.names}
         self.unknowns = {name: _in_support(prior) for name, prior in self.priors.items()}
-        ranged = {prior.value.node: self.unknowns[name] for name, prior in self.priors.items()}
+        self._ranged = ranged = {prior.value.node: self.unknowns[name] for name, prior in self.priors.items()}
         self.terms = terms_of.substituted(terms_of.terms(statements.values(), in_support=True), ranged)
         self.left = {name: None for name, node in self.unknowns.items() if node.size}
         self.density = Density()
@@ -65,6 +69,10 @@ class Planning:
         """Whether a step that the user wrote may read other unknowns, so that none may be integrated out."""
         read = (p.node.inputs - {name} for name, dist in self.proposals.items() for p in dist.parameters.values())
         return bool(self.asking("conditional")) or any(read)
+
+    def in_support(self, nodes: Sequence[Node]) -> list[Node]:
+        """Nodes of the model's own expressions, in `unknowns`."""
+        return substitute(nodes, self._ranged)
 
     def asking(self, *methods: str) -> list[str]:
         return [name for name in self.left if self.asked[name].method in methods]
@@ -121,7 +129,9 @@ class Planning:
         """Each group effect that is not among `exact`, with the unknowns in its prior."""
         names = set(self.asking("auto")) - set(exact) - self.blind.keys()
         pairs = {name: location_and_scale(self.priors[name]) for name in names}
-        return {name: {*pair[0].node.inputs, *pair[1].node.inputs} for name, pair in pairs.items() if pair}
+        found = {name: {*pair[0].node.inputs, *pair[1].node.inputs} for name, pair in pairs.items() if pair}
+        vectors = {name: spread_of(self.priors[name]) for name in names}
+        return found | {name: {*pair[0].inputs, *pair[1].matrix.inputs} for name, pair in vectors.items() if pair}
 
     def exact(self, name: str) -> Conditional | None:
         """The unknown's own conditional. If it has none, note what spoils it."""
@@ -129,6 +139,8 @@ class Planning:
         try:
             if name in self.bounding:
                 raise Declined(f"it is a bound of {self.bounding[name]!r}")
+            if isinstance(self.priors[name].dist, Covariance):
+                return wishart(self.priors[name], self.statements, addends, self.in_support)
             return enumerated(x, addends) if self.discrete(name) else conjugate(self.priors[name], x, addends)
         except Declined as declined:
             reason = str(declined)
@@ -151,7 +163,7 @@ class Planning:
 
     def integrate_out(self, draw: Conditional, reason: str) -> None:
         self.integrals.add(source := f"the integral over {', '.join(draw.names)}")
-        self.density.replace(draw.names, draw.marginal, source)
+        self.density.replace(draw, source)
         self.recovery.append((draw, Step(draw.names, "gibbs", reason, draw.family)))
         for name in draw.names:
             del self.left[name]

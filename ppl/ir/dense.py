@@ -1,6 +1,7 @@
 """Dense linear algebra as externs: what each one reads and writes, and its value under NumPy.
 
-A source holds `count` matrices and then, for each of them, `m` vectors of length `n`. `backend.lapack` is the native code.
+A source holds `count` matrices and then, for each of them, `m` vectors of length `n`.
+`backend.lapack` is the native code.
 """
 
 import importlib

@@ -60,20 +60,23 @@ class Spread:
         factor = self.matrix if self.kind == "chol" else cholesky(self.matrix)
         return matrices.lower_inverse(factor), log_diagonal(factor)
 
-    def squares(self, residuals: Node) -> tuple[Node, Node]:
-        """r' cov^-1 r for the vectors along the last axis, and half the log determinant of cov."""
+    def squares(self, residuals: Node, *, linear: bool = False) -> tuple[Node, Node]:
+        """r' cov^-1 r for the vectors along the last axis, and half the log determinant of cov.
+
+        With `linear`, the residuals never go into a routine, where the planner could not follow them.
+        """
         variance, rest = self.separated()
-        squares, log = rest._squares(residuals, variance)
+        squares, log = rest._squares(residuals, variance, linear)
         return squares, apply(
             "add", log, apply("multiply", 0.5 * self.n, apply("log", variance))
         ) if rest != self else log
 
-    def _squares(self, residuals: Node, variance: Node) -> tuple[Node, Node]:
+    def _squares(self, residuals: Node, variance: Node, linear: bool) -> tuple[Node, Node]:
         n, count = self.n, self.matrix.size // self.n**2
         batch = np.broadcast_shapes(self.matrix.shape[:-2], residuals.shape[:-1])
         if not np.prod(batch):
             return constant(np.zeros(batch)), constant(0.0)
-        few = np.prod(batch) <= n * count
+        few = np.prod(batch) <= n * count and not linear
         written = n <= TINY or (n <= LONGEST_WRITTEN and not self.matrix.known and not (few and residuals.known))
         repeated = self.matrix.op == "take" and self.matrix.size > self.matrix.args[0].size
         if few and not (written or repeated or self.matrix.known):

@@ -4,13 +4,18 @@ Whatever the planner integrates out stays out. Group effects are standardised, w
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from scipy import linalg, special
 
+from ppl.analysis.absorb import Couplings
+from ppl.analysis.effects import Effect
 from ppl.analysis.lower import Layout, lower
-from ppl.analysis.unconstrain import Transform, to_free, transforms
+from ppl.analysis.unconstrain import to_free, transforms
+from ppl.analysis.vector_effects import VectorEffect
 from ppl.backend import build
+from ppl.backend.curvature import Gauge, compiled_probe
 from ppl.backend.rows import log_densities, map_rows
 from ppl.backend.scheme import Scheme
 from ppl.errors import SamplingError
@@ -85,24 +90,40 @@ class _Space:
     def __init__(self, compiler: build.Compiler, scheme: Scheme, draws: Array) -> None:
         left = {name: scheme.unknowns[name] for step in scheme.sweep for name in step.names}
         self.layout, self.declared = Layout.of(left), compiler.layout
-        self.transforms = transforms(compiler.priors.values(), effects=scheme.effects)
+        couplings = Couplings(vectors=scheme.couplings.vectors)
+        self.transforms = transforms(compiler.priors.values(), effects=scheme.effects, couplings=couplings)
         self.inverses = to_free({name: self.transforms[name].free for name in left}, self.transforms)
         self.tuning: dict[Node, Node] = {}
-        plain = transforms(compiler.priors.values())
-        for name in filter(scheme.effects.__contains__, left):
-            self._standardise(self.transforms[name], to_free({name: plain[name].free}, plain)[name], draws)
         self.ranges = {name: node.whole_range for name, node in left.items() if node.whole_range}
         values = {node: self.transforms[name].value for name, node in left.items() if name not in self.ranges}
         addends = substitute(scheme.remaining, values) + [self.transforms[name].log_jacobian for name in left]
+        effects = {name: effect for name in left if (effect := self.transforms[name].effect)}
+        if vectors := [effect for effect in effects.values() if isinstance(effect, VectorEffect)]:
+            self.tuning = {x: constant(np.zeros(x.shape)) for e in effects.values() for x in (e.curvature, e.pull)}
+            self._measure(vectors, left, addends, draws)
+        plain = transforms(compiler.priors.values())
+        for name, effect in effects.items():
+            if isinstance(effect, Effect):
+                self._standardise(effect, effect.rotated(to_free({name: plain[name].free}, plain)[name]), draws)
         self.density = build.compiled(lower(self.layout, terms=build.optimised(substitute(addends, self.tuning))))[0]
 
     def _at(self, nodes: list[Node], draws: Array) -> Array:
         return map_rows(build.compiled(build.values_program(self.declared, substitute(nodes, self.tuning)))[0], draws)
 
-    def _standardise(self, transform: Transform, effects: Node, draws: Array) -> None:
+    def _measure(self, effects: list[VectorEffect], left: dict[str, Node], addends: list[Node], draws: Array) -> None:
+        """Tune correlated effects as warm-up does."""
+        rng, unset = np.random.default_rng(0), dict(self.tuning)
+        points = self._at([self.inverses[name] for name in left], draws[:, :: -(-draws.shape[1] // 8)])
+        gradient = build.compiled(build.gradient_program(self.layout, substitute(addends, unset)))[0]
+        for effect in effects:
+            probe = partial(map_rows, compiled_probe(effect, left, fixed=unset))
+            gauge = Gauge(effect, self.layout.part(effect.score.detail), probe)
+            found = gauge.measure(points, partial(map_rows, gradient), rng)
+            self.tuning |= {node: constant(values) for node, values in found.items()}
+
+    def _standardise(self, effect: Effect, effects: Node, draws: Array) -> None:
         """Match the likelihood's curvature and linear term to the mean and the variance of each effect."""
-        effect, shape = transform.effect, effects.shape
-        assert effect is not None
+        shape = effects.shape
         prior = substitute(
             [effect.location, effect.scale], {self.transforms[n].free: x for n, x in self.inverses.items()}
         )

@@ -137,7 +137,7 @@ class _Elliptical(WithMatrix):
 
 
 class MvNormal(_Elliptical):
-    """Normal vectors along the last axis, with their spread given as `cov`, its lower factor `chol=` or `precision=`."""
+    """Normal vectors along the last axis, whose spread is `cov`, its lower factor `chol=` or `precision=`."""
 
     def __init__(self, mean: Any, cov: Any = None, *, chol: Any = None, precision: Any = None) -> None:
         super().__init__(mean=mean, **self.one_of(cov=cov, chol=chol, precision=precision))

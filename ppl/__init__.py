@@ -5,8 +5,10 @@ import typing
 from ppl.backend.samplers import ADVI, HMC, NUTS, SMC, Conditional, Ensemble, LookAhead, Metropolis, Population
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.bounded import Beta, Flat, Uniform
-from ppl.dsl.distributions.categories import Categorical, Dirichlet, Multinomial
+from ppl.dsl.distributions.categories import Categorical, Dirichlet, Multinomial, OrderedLogistic
 from ppl.dsl.distributions.discrete import Bernoulli, Binomial, DiscreteUniform, Poisson
+from ppl.dsl.distributions.hidden_markov import HiddenMarkov
+from ppl.dsl.distributions.mixtures import Mixture, ZeroInflated
 from ppl.dsl.distributions.positive import (
     Exponential,
     Gamma,
@@ -17,6 +19,8 @@ from ppl.dsl.distributions.positive import (
     LogNormal,
 )
 from ppl.dsl.distributions.real import Cauchy, Laplace, Logistic, Normal, StudentT
+from ppl.dsl.distributions.series import AutoRegressive, GaussianRandomWalk
+from ppl.dsl.distributions.vectors import Ordered, ZeroSumNormal
 from ppl.dsl.math import (
     abs,
     arctan2,
@@ -75,6 +79,7 @@ __all__ = [
     "HMC",
     "NUTS",
     "SMC",
+    "AutoRegressive",
     "Bernoulli",
     "Beta",
     "Binomial",
@@ -89,9 +94,11 @@ __all__ = [
     "Exponential",
     "Flat",
     "Gamma",
+    "GaussianRandomWalk",
     "HalfCauchy",
     "HalfNormal",
     "HalfStudentT",
+    "HiddenMarkov",
     "InverseGamma",
     "Laplace",
     "LogNormal",
@@ -99,16 +106,21 @@ __all__ = [
     "LookAhead",
     "MarkovChain",
     "Metropolis",
+    "Mixture",
     "Model",
     "ModelError",
     "Multinomial",
     "Normal",
+    "Ordered",
+    "OrderedLogistic",
     "Poisson",
     "Population",
     "SamplingError",
     "StudentT",
     "Support",
     "Uniform",
+    "ZeroInflated",
+    "ZeroSumNormal",
     "abs",
     "arctan2",
     "concatenate",

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Literal
 
 from ppl.dsl import axes as labelled
+from ppl.dsl import missing as gaps
 from ppl.dsl.axes import PLAIN, Axes, Axis
 from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.dimensions import Dimensions
@@ -23,8 +24,25 @@ Kind = Literal["prior", "observe", "derive", "potential", "data"]
 
 
 @dataclass(frozen=True, eq=False)
+class Written:
+    """What `observe` was given, with any gaps, and what it returned."""
+
+    dist: Distribution
+    value: Expr
+    missing: str
+    result: Expr
+
+    @property
+    def seen(self) -> Expr:
+        return _named(self.result.detail["name"], self.value, self.result.axes)
+
+
+@dataclass(frozen=True, eq=False)
 class Statement:
-    """One declaration. `shape` and `dims` are as the user gave them, so that new data can change the rest."""
+    """One declaration. `shape` and `dims` are as the user gave them, so that new data can change the rest.
+
+    An observation has only the rows that count. The unknown that fills its gaps is `implied` by it.
+    """
 
     kind: Kind
     name: str
@@ -32,6 +50,8 @@ class Statement:
     dist: Distribution | None = None
     shape: Any = None
     dims: Any = None
+    written: Written | None = None
+    implied: bool = False
 
     def __getstate__(self) -> tuple[Any, ...]:
         # Pickle recurses, and a user's loop builds a deep graph. Saving arguments first keeps it shallow.
@@ -68,18 +88,25 @@ class Declarations:
                 raise ModelError(f"its distribution has shape {own[0]}, which does not broadcast to {whole}")
             axes = labelled.broadcast([(whole, axes), own])[1]
             self._check_events(dist, whole)
-            node, support = graph.variable(name, whole), dist.support
-            node.whole_range = support.range() if support.whole else None
-            detail = {"name": name, "simplex": support.total is not None and not support.whole}
-            value = Expr("unknown", node, axes, detail=detail, owner=self._identity)
-            return self._add(Statement("prior", name, value, dist, shape, dims))
+            return self._add(Statement("prior", name, self._unknown(name, dist, whole, axes), dist, shape, dims))
 
-    def observe(self, name: str, dist: Distribution, value: Any) -> Expr:
+    def _unknown(self, name: str, dist: Distribution, shape: Shape, axes: Axes) -> Expr:
+        node, support = graph.variable(name, shape), dist.support
+        node.whole_range = support.range() if support.whole else None
+        detail = {"name": name, "simplex": support.total is not None and not support.whole}
+        return Expr("unknown", node, axes, detail=detail, owner=self._identity)
+
+    def observe(self, name: str, dist: Distribution, value: Any, *, missing: str = "error") -> Expr:
         """Declare that `value` was drawn from `dist`, and return it as an expression.
 
-        `dist` broadcasts up to `value`, never the reverse.
+        `dist` broadcasts up to `value`, never the reverse. A missing value (NaN) is an error unless `missing` is:
+
+        - "skip": leave out each row whose value or predictor is missing;
+        - "impute": make the missing values unknowns, named `name + "_missing"`, which fill the gaps in the result.
         """
         with self._declaring(name):
+            if not isinstance(missing, str) or missing not in gaps.WAYS:
+                raise ModelError(f"missing must be {', '.join(map(repr, gaps.WAYS))}, not {missing!r}")
             if isinstance(value, Indirect) and isinstance(dist, Distribution):
                 dist, value = value.observation(dist)
             value = self._own(as_expr(value, "its value"))
@@ -90,8 +117,9 @@ class Declarations:
                 )
             if value.levels:
                 raise ModelError("a group holds labels, and an observation must be numbers")
-            self._checks.check(value, finite=True)
-            self._check_distribution(dist)
+            if missing == "error":
+                self._checks.check(value, finite=True)
+            self._check_distribution(dist, values=missing == "error")
             own = dist.frame()
             if not fits(own[0], value.shape):
                 raise ModelError(
@@ -99,10 +127,30 @@ class Declarations:
                 )
             axes = labelled.broadcast([(value.shape, value.axes), own])[1]
             self._check_events(dist, value.shape)
+            if missing != "error":
+                return self._observe_with_gaps(name, dist, value, axes, missing)
             check_support(value, dist.support, f"a value of {type(dist).__name__}")
-            named = make("named", value, name=name)
-            named.axes = axes
-            return self._add(Statement("observe", name, named, dist))
+            result = _named(name, value, axes)
+            return self._add(Statement("observe", name, result, dist, written=Written(dist, value, missing, result)))
+
+    def _observe_with_gaps(self, name: str, given: Distribution, value: Expr, axes: Axes, missing: str) -> Expr:
+        plan = gaps.Gaps.find(given, value, impute=missing == "impute")
+        plan.check(self._checks)
+        result, counted, dist = (
+            value,
+            plan.rows(plan.value),
+            plan.dist.selected(plan.batch, plan.kept) if plan.drops else plan.dist,
+        )
+        if unseen := plan.unknown(f"{name}_missing", axes):
+            if (other := f"{name}_missing") in self._statements:
+                raise ModelError(f"its missing values need the name {other!r}, which is already used")
+            unknown = self._add(Statement("prior", other, self._unknown(other, *unseen), unseen[0], implied=True))
+            whole = gaps.merged(plan.value, plan.imputed, unknown)
+            result, counted = whole if missing == "impute" else value, plan.rows(whole) if plan.partly else counted
+        result = _named(name, result, axes)
+        counted = _named(name, counted, counted.axes if plan.drops else axes)
+        self._add(Statement("observe", name, counted, dist, written=Written(given, value, missing, result)))
+        return result
 
     def derive(self, name: str, expr: Any) -> Expr:
         """Name a quantity, to be computed from the draws when it is first asked for. Returns it."""
@@ -170,12 +218,13 @@ class Declarations:
         self._checks.check(expr, finite=False)
         return expr
 
-    def _check_distribution(self, dist: Distribution) -> None:
+    def _check_distribution(self, dist: Distribution, *, values: bool = True) -> None:
         if not isinstance(dist, Distribution):
             raise ModelError(f"expected a distribution, such as ppl.Normal(0, 1), but got {dist!r}")
         for parameter in dist.parameters.values():
             self._own(parameter)
-        dist.check(self._checks)
+        if values:
+            dist.check(self._checks)
 
     @staticmethod
     def _check_events(dist: Distribution, shape: Shape) -> None:
@@ -218,6 +267,12 @@ class Declarations:
         if length is None:
             raise ModelError(f"the length of the dimension {axis.name!r} is not known yet. Give shape= as well")
         return length
+
+
+def _named(name: str, value: Expr, axes: Axes) -> Expr:
+    result = make("named", value, name=name)
+    result.axes = axes
+    return result
 
 
 def statements(model: Declarations, *kinds: Kind) -> dict[str, Statement]:

@@ -47,6 +47,17 @@ def scan(step: Callable[..., Any], init: Any, *sequences: Any, length: int | Non
     return tuple(stacked) if several else stacked[0]
 
 
+def moved_axis(x: Expr, source: int, target: int) -> Expr:
+    order = [k for k in range(x.ndim) if k != source % x.ndim]
+    order.insert(target % x.ndim, source % x.ndim)
+    return x.transpose(order)
+
+
+def scan_last(step: Callable[..., Any], init: tuple[Expr, ...], sequence: Expr) -> list[Expr]:
+    """`scan`, along the last axis."""
+    return [moved_axis(x, 0, -1) for x in scan(step, init, moved_axis(sequence, -1, 0))]
+
+
 def _item(sequence: Expr) -> Expr:
     item = stand_in(sequence.shape[1:], sequence.axes[1:], value_range(sequence.node))
     item.node.whole_range, item.boolean, item.levels = whole_range(sequence.node), sequence.boolean, sequence.levels

@@ -1,6 +1,7 @@
 """A model with other data: its declarations, made again and so checked again."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from ppl.dsl.expression import Expr, replay
@@ -34,17 +35,17 @@ def with_data(model: M, data: Any) -> M:
             if isinstance(used, Group) and used.sets_labels:
                 leaf(used)
     done: dict[int, Expr] = {}
-    for old in statements(model).values():
+    again = partial(replay, leaf=leaf, done=done)
+    for old in (old for old in statements(model).values() if not old.implied):
         if old.kind == "data":
             new.data(old.name, inputs.get(old.name, _unowned(old.value)), dims=_dims(old))
-            continue
-        dist: Any = old.dist and old.dist.replaced(lambda x: replay(x, leaf, done))
-        if old.kind == "prior":
-            new.prior(old.name, dist, shape=old.shape, dims=_dims(old))
-        elif old.kind == "observe":
-            done[id(old.value)] = new.observe(old.name, dist, replay(old.value.args[0], leaf, done))
+        elif written := old.written:
+            dist, value = written.dist.replaced(again), again(written.value)
+            done[id(written.result)] = new.observe(old.name, dist, value, missing=written.missing)
+        elif old.dist:
+            new.prior(old.name, old.dist.replaced(again), shape=old.shape, dims=_dims(old))
         else:
-            getattr(new, old.kind)(old.name, replay(old.value.args[0], leaf, done))
+            getattr(new, old.kind)(old.name, again(old.value.args[0]))
     return new
 
 

@@ -74,7 +74,8 @@ def _dataset(arrays: Iterable[xarray.DataArray]) -> xarray.Dataset:
 
 
 def _inputs(statements: Iterable[Statement]) -> dict[str, Expr]:
-    roots = [x for s in statements for x in (s.value, *(s.dist.parameters.values() if s.dist else ()))]
+    parts = [s.written or s for s in statements]
+    roots = [x for s in parts for x in (s.value, *(s.dist.parameters.values() if s.dist else ()))]
     inputs: dict[str, Expr] = {}
     for x in walk(roots):
         if x.op in ("data", "column", "group"):
@@ -104,7 +105,7 @@ def datatree(
             )
             for name, x in statistics.items()
         ),
-        "observed_data": known({name: s.value for name, s in statements.items() if s.kind == "observe"}),
+        "observed_data": known({name: s.written.seen for name, s in statements.items() if s.written}),
         "constant_data": known(_inputs(statements.values())),
     }
     return xarray.DataTree.from_dict({name: g.assign_attrs(attributes) for name, g in groups.items() if g.data_vars})

@@ -8,8 +8,9 @@ from ppl.dsl import indexing
 from ppl.dsl.axes import Axes
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.real import log_gamma
+from ppl.dsl.distributions.vectors import Increasing
 from ppl.dsl.expression import Expr, as_expr, call
-from ppl.dsl.math import log, maximum, minimum, softmax, stack, where, xlogy
+from ppl.dsl.math import concatenate, expm1, log, logit, maximum, minimum, softmax, softplus, stack, where, xlogy
 from ppl.dsl.supports import BOUND, COUNT, NON_NEGATIVE, POSITIVE, SIMPLEX, Support
 from ppl.errors import ModelError
 from ppl.ir.graph import Node, Shape, walk
@@ -19,12 +20,16 @@ from ppl.ir.whole import whole_range
 _RATIONAL = frozenset("input add subtract multiply divide negative square take concatenate sum".split())  # noqa: SIM905
 
 
-def is_simplex(p: Expr) -> bool:
+def chances_domain(p: Expr) -> Support:
+    return SIMPLEX if p.ndim and not _is_simplex(p) else NON_NEGATIVE
+
+
+def _is_simplex(p: Expr) -> bool:
     """Whether the rows of `p` sum to 1 whatever the unknowns are. A test of their sum would tie them together."""
     while p.op == "named" or (p.op == "index" and _keeps_rows(p)):
         p = p.args[0]
     if p.detail.get("function") == "where" and p.args[0].shape[-1:] in ((), (1,)):
-        return all(choice.shape[-1:] == p.shape[-1:] and is_simplex(choice) for choice in p.args[1:])
+        return all(choice.shape[-1:] == p.shape[-1:] and _is_simplex(choice) for choice in p.args[1:])
     return bool(p.detail.get("simplex")) or _sums_to_one(p.node)
 
 
@@ -41,6 +46,14 @@ def _sums_to_one(p: Node) -> bool:
     rng = np.random.default_rng(0)
     points = ({n.detail: rng.uniform(0.1, 0.9, n.shape) for n in nodes if n.op == "input"} for _ in range(2))
     return all((abs(evaluate(p, point).sum(-1) - 1) < 1e-13).all() for point in points)
+
+
+def _entry(table: Expr, x: Expr) -> Expr:
+    """From each row of `table`. A value that is no category reads any entry."""
+    bounds = whole_range(x.node)
+    if bounds is None or bounds[0] < 0 or bounds[1] >= table.shape[-1]:
+        x = call("floor", minimum(maximum(where(x == x, x, 0), 0), table.shape[-1] - 1))
+    return table[*np.indices(table.shape[:-1], sparse=True), 1 * x if x.boolean else x]
 
 
 class _OverCategories(Distribution):
@@ -61,7 +74,7 @@ class _OverCategories(Distribution):
 
     def domain(self, name: str) -> Support:
         if name == "p":
-            return NON_NEGATIVE if is_simplex(self._vector("p")) else SIMPLEX
+            return chances_domain(self._vector("p"))
         return {"logit": BOUND, "n": COUNT, "concentration": POSITIVE}[name]
 
 
@@ -76,14 +89,38 @@ class Categorical(_OverCategories):
         return Support(0.0, self.p.shape[-1] - 1.0, whole=True)
 
     def formula(self, x: Expr) -> Expr:
-        p = self.p
-        bounds = whole_range(x.node)
-        if bounds is None or bounds[0] < 0 or bounds[1] >= p.shape[-1]:
-            x = call("floor", minimum(maximum(where(x == x, x, 0), 0), p.shape[-1] - 1))
-        return log(p)[*np.indices(p.shape[:-1], sparse=True), 1 * x if x.boolean else x]
+        return _entry(log(self.p), x)
 
     def draw(self, noise: Noise) -> Expr:
         return (self.p.cumsum(-1)[..., :-1] < noise.uniform()[..., None]).sum(-1)
+
+
+class OrderedLogistic(Distribution):
+    """A category from 0 to K: how many of K increasing `cutpoints` lie below `eta` plus standard logistic noise."""
+
+    domains, ranks = {"cutpoints": Increasing()}, {"cutpoints": 1}
+
+    def __init__(self, eta: Any, cutpoints: Any) -> None:
+        super().__init__(eta=eta, cutpoints=cutpoints)
+
+    @property
+    def support(self) -> Support:
+        return Support(0.0, float(self._cutpoints.shape[-1]), whole=True)
+
+    @property
+    def _cutpoints(self) -> Expr:
+        return self["cutpoints"] if self["cutpoints"].ndim else self["cutpoints"][None]
+
+    def formula(self, x: Expr) -> Expr:
+        """sigmoid(a) - sigmoid(b) is sigmoid(a) sigmoid(-b) (1 - exp(b - a)), in which nothing cancels."""
+        cuts, eta = self._cutpoints, self["eta"]
+        edge = np.zeros((*cuts.shape[:-1], 1))
+        below, above = concatenate([edge - np.inf, cuts], -1), concatenate([cuts, edge + np.inf], -1)
+        gaps = concatenate([edge, log(-expm1(cuts[..., :-1] - cuts[..., 1:])), edge], -1)
+        return _entry(gaps, x) - softplus(eta - _entry(above, x)) - softplus(_entry(below, x) - eta)
+
+    def draw(self, noise: Noise) -> Expr:
+        return (self._cutpoints < (self["eta"] + logit(noise.uniform()))[..., None]).sum(-1)
 
 
 class Multinomial(_OverCategories):

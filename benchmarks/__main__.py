@@ -10,6 +10,7 @@ from pathlib import Path
 from . import environment, posteriors, report
 from .process import pin_to_one_core
 from .protocol import CENTRED, BenchmarkError, RefusedError
+from .report import progress
 from .runner import Runner
 from .score import Score, score
 from .tools import LONG_FITS, PPL, PPL_AUTO, TOOLS, Tool, select_tools
@@ -35,10 +36,6 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def progress(line: str) -> None:
-    print(line, file=sys.stderr, flush=True)
-
-
 def benchmark(runner: Runner, tool: Tool, name: str, args: argparse.Namespace) -> Score:
     """The score of the tool's best form of the posterior."""
     forms = tool.forms(name, posteriors.registry()[name].group)
@@ -49,7 +46,7 @@ def benchmark(runner: Runner, tool: Tool, name: str, args: argparse.Namespace) -
 def attempt(runner: Runner, tool: Tool, name: str, form: str, args: argparse.Namespace) -> Score:
     timeout = max(args.timeout, LONG_FITS.get(name, 0) if tool.is_peer else 0)
     try:
-        result = score(name, runner.measure(tool, name, form, args.seeds, timeout))
+        result = score(posteriors.reference(name), runner.measure(tool, name, form, args.seeds, timeout))
         if tool is PPL_AUTO:
             result = replace(result, plan_seconds=runner.plan_seconds(name, timeout))
     except RefusedError:

@@ -1,4 +1,4 @@
-"""The peers' own virtual environment, created when absent."""
+"""The peers' own virtual environment, created when absent and kept to its requirements."""
 
 import shutil
 import subprocess
@@ -13,13 +13,19 @@ REQUIREMENTS = PEERS.with_name("requirements.txt")
 
 
 def ensure_peers(python: str | None) -> None:
-    if PEER_PYTHON.exists():
-        return
+    if not PEER_PYTHON.exists():
+        _create(python)
+    # When every pin is met, pip does nothing and needs no network.
+    install = [str(PEER_PYTHON), "-m", "pip", "install", "-q", "--disable-pip-version-check", "-r", str(REQUIREMENTS)]
+    if subprocess.run(install, stdout=sys.stderr, check=False).returncode:
+        raise BenchmarkError(f"could not install the peers in {PEERS}; see the output above")
+
+
+def _create(python: str | None) -> None:
     interpreter = _find_interpreter(python)
     print(f"creating the peers' environment in {PEERS}", file=sys.stderr)
     try:
         subprocess.run([interpreter, "-m", "venv", PEERS], stdout=sys.stderr, check=True)
-        subprocess.run([PEER_PYTHON, "-m", "pip", "install", "-r", REQUIREMENTS], stdout=sys.stderr, check=True)
     except BaseException as error:
         shutil.rmtree(PEERS, ignore_errors=True)  # A partial environment would pass for a whole one.
         if isinstance(error, subprocess.CalledProcessError):

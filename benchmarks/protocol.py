@@ -19,6 +19,9 @@ CENTRED, NONCENTRED = "centred", "non-centred"
 Draws = dict[str, NDArray[Any]]
 """A (chain, draw, ...) array for each variable."""
 
+LOG_EVIDENCE = "log evidence"
+"""The key under which SMC puts its estimate beside the draws."""
+
 
 class BenchmarkError(Exception):
     """A failure whose message is all the reader needs."""

@@ -2,6 +2,7 @@
 
 import platform
 import statistics
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -59,16 +60,23 @@ METRICS = (
 def setting(cold_starts: Iterable[Measurement], missing: Iterable[Library], seeds: list[int]) -> str:
     """The hardware, the size of the fits and each library's versions."""
     lines = [
-        f"One core of {_processor()} ({platform.machine()}). {CHAINS} chains of {DRAWS} draws; "
+        f"One core of {processor()}. {CHAINS} chains of {DRAWS} draws; "
         f"median of seeds {', '.join(map(str, seeds))} (one seed for slow fits). "
         "JAGS thins longer chains to that many, and the other peers run "
         f"{', '.join(f'{draws} on {name}' for name, draws in NUTS_DRAWS.items())}. "
         "A skipped pair is dominated or hopeless; `--everything` runs it.\n"
     ]
-    for start in cold_starts:
-        lines.append("- " + ", ".join(f"{name} {version}" for name, version in start.versions.items()))
+    lines += map(versions, cold_starts)
     lines += [f"- {library.name} was not run: `{library.program}` is not on PATH" for library in missing]
     return "\n".join(lines)
+
+
+def versions(measurement: Measurement) -> str:
+    return "- " + ", ".join(f"{name} {version}" for name, version in measurement.versions.items())
+
+
+def progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
 
 
 def comparisons(scores: Scores) -> list[str]:
@@ -136,8 +144,8 @@ def _label(name: str) -> str:
     return f"{name} (peers: one fit of up to {LONG_FITS[name]} s)" if name in LONG_FITS else name
 
 
-def _processor() -> str:
+def processor() -> str:
     for line in Path("/proc/cpuinfo").read_text().splitlines():
         if line.startswith("model name"):
-            return line.partition(":")[2].strip()
+            return f"{line.partition(':')[2].strip()} ({platform.machine()})"
     return "an unnamed processor"

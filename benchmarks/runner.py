@@ -41,10 +41,13 @@ class Runner:
 
     def measure(self, tool: Tool, name: str, form: str, seeds: list[int], timeout: float) -> Measurement:
         library = tool.library
-        self._restore_cache(library)
         variables = tuple(posteriors.reference(name)["variables"])
         target = Target(name, form, posteriors.registry()[name].data, variables, NUTS_DRAWS.get(name, DRAWS))
-        job = Job(library.name, tool.options, library.packages, target, tuple(seeds))
+        return self.run(library, Job(library.name, tool.options, library.packages, target, tuple(seeds)), timeout)
+
+    def run(self, library: Library, job: Job, timeout: float) -> Measurement:
+        """A job for any adapter that shares the library's environment and cache."""
+        self._restore_cache(library)
         return self._work(library, job, timeout)
 
     def import_seconds(self) -> float:

@@ -25,8 +25,7 @@ class Score:
     peak_megabytes: float | None = None
 
 
-def score(name: str, measurement: Measurement) -> Score:
-    reference = posteriors.reference(name)
+def score(reference: Any, measurement: Measurement) -> Score:
     rates, problems = [], []
     for run in measurement.runs:
         rate = smallest_ess(run.draws, reference) / run.seconds

@@ -1,0 +1,1 @@
+"""The ensemble beside emcee, and SMC and ADVI beside PyMC: `python -m benchmarks.toolbox --help`."""

@@ -46,7 +46,7 @@ planet.potential("velocity", ppl.external(log_likelihood, offset, *orbit))
 no_planet = ppl.Model()
 no_planet.potential("velocity", ppl.external(log_likelihood, no_planet.prior("offset", ppl.Normal(0, 5))))
 
-fit = planet.fit(method="slice", seed=1)  # Slice sampling needs no gradient.
+fit = planet.fit(seed=1)  # With no gradient, it picks a sampler that needs none.
 print(fit.summary().round(2).to_string(), end="\n\n")
 
 one, none = fit.evidence(), no_planet.fit(seed=1).evidence()

@@ -75,6 +75,10 @@ class Blocks:
     def kind(self) -> int:
         return int(self.records["kind"][0])
 
+    @property
+    def kernel_name(self) -> str:
+        return "ensemble" if self.spec.settings.method == "ensemble" else KERNEL_NAMES[self.kind]
+
     def place(self, positions: Array) -> None:
         self.position[...] = self.vectors[:, state.PREVIOUS] = self.home[...] = positions
         self.records["stale"] = 2

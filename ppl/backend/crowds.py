@@ -4,19 +4,22 @@ import math
 
 import numpy as np
 
+from ppl.backend import metric, spread
 from ppl.backend.blocks import Blocks
 from ppl.backend.chains import Chains, Window
 from ppl.backend.job import Job
 from ppl.backend.kernels import state
 from ppl.backend.rows import log_densities
 from ppl.backend.samplers import Ensemble, Population
-from ppl.backend.selection import lag_correlation
+from ppl.backend.selection import LARGEST_INDEPENDENT, lag_correlation, propose_about
 from ppl.ir.graph import Array
 
 _FEWEST_WALKERS = 32
 # Sweeps to reach the posterior from the start, under NUTS or slice sampling; and to part those who share a point.
 _APPROACH, _PARTING = 4, 2
 _MEASURED_DRAWS = 5
+# The acceptance that independent proposals need, and the share of the moves that the ensemble's own then keep.
+_WORTH_PROPOSING, _OWN_SHARE = 0.1, 0.2
 # The correlation between a walker's draws: that aimed at, that which will do, and that of walkers who never meet.
 _AIM, _ENOUGH, _APART = 0.3, 0.45, 0.8
 
@@ -35,6 +38,8 @@ def gather(job: Job, chains: Chains, starts: Array) -> tuple[int, list[str]]:
             # Beside other steps, which may cost far more, it makes several moves in each sweep.
             block.use(state.ENSEMBLE, repeats=2 * block.size if block.shared and not sampler.steps else 1)
             block.records["stretch_share"] = sampler.stretch_share
+            if sampler.moves == "mixed" and block.size <= LARGEST_INDEPENDENT and job.settings.warmup is None:
+                crowd.try_independence(block)
     spacing, correlation = crowd.settle()
     spacing = max((sampler.steps for sampler in crowded.values() if sampler.steps), default=spacing)
     if correlation < _APART:
@@ -55,11 +60,14 @@ class _Crowd:
         self.job, self.chains, self.blocks = job, chains, blocks
         self.scouts = chains.state[:, None, : chains.target.swept.size].copy()
         self.size = sum(block.size for block in blocks)
+        # By warm-up, and not by the user.
+        self.chosen = all(block.spec.choose for block in blocks)
 
     def set_out(self, starts: Array) -> None:
         """From the prior or from the starts, so that the walkers can find modes that their chain did not."""
         chains, target = self.chains, self.chains.target
         if not target.moves_coordinates:
+            starts = self.scouts[:, 0] if self.chosen else starts
             chains.place(starts[np.arange(chains.count * chains.walkers).reshape(chains.count, -1) % len(starts)])
         if len(target.opening):
             chains.start_afresh()
@@ -81,26 +89,48 @@ class _Crowd:
 
     def settle(self) -> tuple[int, float]:
         """The sweeps after which a walker has nearly forgotten where it was, and the correlation last seen."""
-        length, most = self.job.settings.warmup, 400 + 60 * self.size
+        length, most = self.job.settings.warmup, (40 + 15 * self.size) * (1 if self.chosen else 4)
         if length is not None:
             spacing = length // _MEASURED_DRAWS
             self._run(1, length - spacing * _MEASURED_DRAWS)
             if not spacing:
                 return 1, 0.0
-            return min(_needed(spacing, correlation := self._correlation(spacing)), most), correlation
-        spacing = 2
-        while (correlation := self._correlation(spacing)) > _ENOUGH and spacing < most:
-            spacing = min(_needed(spacing, correlation), 8 * spacing, most)
-        # More sweeps cannot help walkers who never meet.
-        return (spacing if correlation < _APART else most // 8), correlation
+            correlation = self._correlation(spacing)
+            return min(_needed(spacing, correlation), most), correlation
+        spacing, correlation = 2, self._correlation(2)
+        while correlation > _ENOUGH and spacing < most:
+            wider = min(_needed(spacing, correlation), 6 * spacing, most)
+            before, correlation = correlation, self._correlation(wider)
+            # More sweeps cannot help walkers who never meet.
+            if spacing > 10 * self.size and correlation > before**1.2:
+                break
+            spacing = wider
+        return spacing, correlation
 
     def _correlation(self, spacing: int) -> float:
         windows = zip(self.chains.blocks, self._run(_MEASURED_DRAWS, spacing), strict=True)
         walks = [w.positions.reshape(-1, _MEASURED_DRAWS, block.size) for block, w in windows if block in self.blocks]
         paths = np.concatenate(walks, axis=2)
-        # A discrete unknown may rightly have one value.
-        varying = np.ptp(paths, axis=(0, 1)) > 0
-        return lag_correlation(paths[..., varying]) if varying.any() else 0.0
+        # A discrete unknown may rightly have one value. One walker far out in a tail must not count for too much.
+        paths = paths[..., np.ptp(paths, axis=(0, 1)) > 0]
+        bounded = np.tanh((paths - np.median(paths, axis=(0, 1))) / (2 * paths.std(axis=(0, 1))))
+        return lag_correlation(bounded) if paths.size else 0.0
+
+    def try_independence(self, block: Blocks) -> None:
+        """Let most moves be proposals from a Student-t fitted to the walkers, if enough of those are accepted."""
+        k = self.chains.blocks.index(block)
+        window = self._run(_MEASURED_DRAWS, 2 + block.size // 2)[k]
+        x = window.positions.reshape(-1, block.size)
+        fitted = None if block.shared else spread.quadratic_gradients(x, window.statistics["lp"].ravel())
+        shape = metric.dense(x, gradients := spread.gaussian_gradients(x) if fitted is None else fitted)
+        if shape is not None:
+            # Its tails are very heavy, since walkers would stick in any that it missed.
+            propose_about(block, shape, x, gradients, freedom=max(block.size / 4, 1))
+            block.records["fallback_share"] = 0
+            if self._run(2, 1)[k].statistics["acceptance_rate"].mean() > _WORTH_PROPOSING:
+                block.records["fallback_share"] = _OWN_SHARE
+            else:
+                block.use(state.ENSEMBLE, repeats=2 * block.size if block.shared else 1)
 
     def _run(self, draws: int, thin: int) -> list[Window]:
         self.job.expect(self.chains.walkers * draws * thin)

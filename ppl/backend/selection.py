@@ -49,12 +49,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     excess = np.mean(((x - x.mean(axis=0)) / x.std(axis=0)) ** 4, axis=0).max() - 3
     if shape is None or not excess < 12:
         return False
-    block.set_metric(range(block.count), shape)
-    # The mean gradient is zero in the long run, so it corrects the mean position; exactly, for a Gaussian.
-    correction = shape.scale * (shape.rotation(2) @ (shape.scale * g.mean(axis=0)))
-    block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
-    block.records["freedom"] = min(12 / max(excess, 1e-3), 3 + 2 * block.size)
-    block.try_out(state.INDEPENDENCE)
+    propose_about(block, shape, x, g, freedom=min(12 / max(excess, 1e-3), 3 + 2 * block.size))
     # The occasional NUTS step is there for the tails, so it treads carefully.
     steps = block.records["step_size"].copy()
     block.records["step_size"] = 0.6 / block.size**0.25
@@ -77,6 +72,15 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     block.use(kind, target_accept=target)
     block.records["step_size"] = steps
     return False
+
+
+def propose_about(block: Blocks, shape: metric.Metric, x: Array, gradients: Array, freedom: float) -> None:
+    block.set_metric(range(block.count), shape)
+    # The mean gradient is zero in the long run, so it corrects the mean position; exactly, for a Gaussian.
+    correction = shape.scale * (shape.rotation(2) @ (shape.scale * gradients.mean(axis=0)))
+    block.vectors[:, state.CENTRE] = x.mean(axis=0) + correction
+    block.records["freedom"] = freedom
+    block.try_out(state.INDEPENDENCE)
 
 
 def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:

@@ -52,6 +52,7 @@ class External(Routine):
         ends = np.cumsum([0, *(0 if arg.known else arg.size for arg in args)]).tolist()
         self.parts = {k: slice(ends[k], ends[k + 1]) for k in range(len(args)) if k not in self.fixed}
         self._zeros = np.zeros(ends[-1])
+        self._one_vector = len(args) == 1 and len(args[0].shape) == 1 and not self.fixed
         identity = id(function), id(grad), [arg.key if arg.known else arg.shape for arg in args]
         self.key = _PROCESS + repr(identity).encode()
 
@@ -72,10 +73,11 @@ class External(Routine):
         return f"{self.name}({', '.join(map(shown, self.arguments(source)))})"
 
     def __call__(self, source: Array, mode: int) -> Array | float:
-        if source.dot(self._zeros):  # NaN, unless every value is finite
+        # Each is NaN unless every value is finite. The first is the faster for a few.
+        if 0 * sum(source.tolist()) if source.size < 16 else source.dot(self._zeros):
             return math.nan
         try:
-            value = self.function(*self.arguments(source))
+            value = self.function(source.copy()) if self._one_vector else self.function(*self.arguments(source))
             value = value if isinstance(value, float) else self._number(value)
             if mode == VALUE or not math.isfinite(value):
                 return value

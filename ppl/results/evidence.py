@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -22,6 +24,7 @@ from ppl.results.bridge import bridge
 
 # With four runs, two standard errors would cover the truth only 86% of the time.
 _FEWEST_RUNS = 16
+_AGREEMENT = 2.5
 _ROUNDING = 1e-12
 # Past this, the estimate rests on a few terms, and its error is itself no longer to be trusted.
 _LARGEST_TRUSTED = 0.3
@@ -44,12 +47,25 @@ def evidence(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
         raise ModelError(
             f"The evidence is not defined under an improper prior. Give {', '.join(improper)} a proper one."
         )
-    found = _of_runs(compiler, settings, run.annealing) if run.annealing else _integrated(compiler, settings, run)
+    if run.annealing:
+        found = _checked(_of_runs(compiler, settings, run.annealing), partial(_integrated, compiler, settings, run))
+    else:
+        found = _integrated(compiler, settings, run)
     if not found.error < _LARGEST_TRUSTED:
         remedy = "Use more particles" if run.annealing else "Ask for more draws, or fit with method='smc'"
         message = f"The evidence rests on too few draws, so its error may be well above {found.error:.2g}. {remedy}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return found
+
+
+def _checked(own: Evidence, second_opinion: Callable[[], Evidence]) -> Evidence:
+    """Runs that all fall behind their path in the same way agree on too low a value, even if their draws are right."""
+    try:
+        other = second_opinion()
+    except SamplingError:
+        return own
+    agrees = abs(own.log - other.log) < _AGREEMENT * math.hypot(own.error, other.error)
+    return other if other.error < _LARGEST_TRUSTED and not (agrees and own.error < _LARGEST_TRUSTED) else own
 
 
 def _of_runs(compiler: Compiler, settings: Settings, annealing: smc.Annealing) -> Evidence:

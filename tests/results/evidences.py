@@ -20,6 +20,18 @@ def regression(size=8):
     return m, stats.multivariate_normal(cov=9 * x @ x.T + np.eye(60)).logpdf(y)
 
 
+def narrow_regression():
+    """The coefficients narrow with the noise, which the data put far below its prior."""
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(100, 6)), 0.01 * rng.normal(size=100)
+    m = ppl.Model()
+    m.observe("y", ppl.Normal(x @ m.prior("b", ppl.Normal(0, 10), shape=6), m.prior("sd", ppl.HalfCauchy(2))), y)
+    variances, vectors = np.linalg.eigh(100 * x @ x.T)
+    sds = np.linspace(0.004, 0.02, 401)
+    logs = stats.norm.logpdf(y @ vectors, scale=np.sqrt(variances + sds[:, None] ** 2)).sum(axis=1)
+    return m, special.logsumexp(logs + stats.halfcauchy(scale=2).logpdf(sds)) + math.log(sds[1] - sds[0])
+
+
 def unknown_noise():
     """Normal and inverse gamma, whose marginal is a Student-t."""
     y = np.array([1.2, 0.3, 2.2, 1.9, -0.4])

@@ -31,7 +31,7 @@ def test_two_errors_cover_the_truth(name, method):
         m.fit(400, seed=seed, method=ppl.SMC(particles=400) if method == "smc" else method, check=False).evidence()
         for seed in range(50)
     ]
-    assert {e.method for e in found} == {"smc" if method == "smc" else "bridge sampling"}
+    assert [e.method for e in found].count("smc" if method == "smc" else "bridge sampling") >= 45
     scores = np.array([(e.log - truth) / e.error for e in found])
     assert (np.abs(scores) < 2).sum() >= 42
     assert abs(scores.mean()) * math.sqrt(50) < LIMIT
@@ -41,6 +41,12 @@ def test_two_errors_cover_the_truth(name, method):
 @pytest.mark.parametrize("name", ["regression", "change_point"])
 def test_smc_has_the_evidence_of_larger_and_of_mixed_models(name):
     m, truth = getattr(evidences, name)()
+    found = m.fit(300, seed=1, method=ppl.SMC(particles=300), check=False).evidence()
+    assert abs(found.log - truth) < LIMIT * found.error < 0.5
+
+
+def test_smc_that_falls_behind_in_a_funnel_still_has_the_evidence():
+    m, truth = evidences.narrow_regression()
     found = m.fit(300, seed=1, method=ppl.SMC(particles=300), check=False).evidence()
     assert abs(found.log - truth) < LIMIT * found.error < 0.5
 

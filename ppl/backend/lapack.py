@@ -364,4 +364,4 @@ def _compiled(reverse: bool) -> Any:
 
 
 def link(call: Call) -> Link:
-    return Link(_compiled(bool(call.adjoints)).address, None)
+    return Link(_compiled(bool(call.adjoints)).address, call.routine)

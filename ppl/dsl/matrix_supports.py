@@ -11,7 +11,7 @@ from ppl.dsl.expression import Expr, make
 from ppl.dsl.operations import Result, operation
 from ppl.dsl.supports import Mapped, Structured
 from ppl.ir import graph
-from ppl.ir.graph import Array, Node
+from ppl.ir.graph import Array, Node, Shape
 from ppl.ir.matrices import cholesky, diagonal, masked, outer_square, part, total
 from ppl.ir.rewrite import apply
 
@@ -91,6 +91,10 @@ class CorrelationFactor(Structured):
             ((x > 0) | (1 - np.eye(n)), "positive on the diagonal", None),
             (_everywhere(abs((x * x).sum(-1, keepdims=True) - 1) < 1e-6, x), "part of a row of length 1", None),
         ]
+
+    def fixed(self, shape: Shape) -> Array:
+        rows, columns = np.indices(shape[-2:])
+        return np.broadcast_to((rows < columns) | (rows == 0), shape)
 
     def mapped(self, free: Node, lower: Node | None, upper: Node | None) -> Mapped:
         n = free.shape[-1]

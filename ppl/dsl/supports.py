@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ppl.dsl.expression import Expr, as_expr, call
-from ppl.ir.graph import Node, Range
+from ppl.ir.graph import Array, Node, Range, Shape
 from ppl.ir.ranges import value_range
 from ppl.ir.whole import whole_range
 
@@ -52,6 +52,10 @@ class Support:
     def is_interval(self) -> bool:
         """Whether each element may take any value between its bounds, whatever the others are."""
         return self.total is None
+
+    def fixed(self, shape: Shape) -> Array:
+        """Which elements of a value of this shape can only ever be one number."""
+        return np.zeros(shape, bool)
 
     def inputs(self) -> frozenset[Hashable]:
         """The unknowns that move its bounds."""

@@ -85,7 +85,8 @@ def by_rows(addend: Addend, x: Node) -> Rows:
             return pull(node.args[0], through(node.args[1], at), depth)
         if node.op == "gather" and name not in node.args[0].inputs:
             return graph.gather(node.args[0], pull(node.args[1], at, depth))
-        raise Declined(f"{addend.source!r} reads it through a {node.op}, which can tie its elements together")
+        step = "matrix routine or an outside function" if node.op == "extern" else node.op
+        raise Declined(f"{addend.source!r} reads it through a {step}, which can tie its elements together")
 
     body = pull(addend.node, None, 0)
     return Rows(body, shape, {placeholder: offsets for offsets, placeholder in placeholders.items()})

@@ -72,7 +72,7 @@ def integrated(processes: Sequence[Process], likelihood: Sequence[Addend]) -> Co
         raise Declined("too many rows read it in different ways")
     seen = _joined(found)
 
-    shares = [_share(p.cov, *pair) for p, *pair in zip(processes, seen.indices, seen.loadings, strict=True)]
+    shares = [_share(p.cov, seen.indices[k], seen.loadings[k]) for k, p in enumerate(processes)]
     cov = add_all([*shares, matrices.diagonal_matrix(apply("divide", 1.0, seen.precision))])
     squares, log = matrices.gaussian_parts(cov, apply("subtract", seen.target, seen.of([p.mean for p in processes])))
     draw.marginal += [apply("multiply", -0.5, node) for node in (squares, apply("log", seen.precision))]

@@ -23,8 +23,9 @@ from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import ZERO, apply, broadcast, substitute
 from ppl.ir.whitening import LONGEST_WRITTEN, Spread
 
-# Past this many vectors that are not tiny, they share one curvature and so one factorisation.
-_MOST_UNPOOLED = 16
+_LONGEST_FULL = 24
+# Past this many multiplications for one factorisation each, vectors that are not tiny share one curvature.
+_MOST_UNPOOLED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ def has_fixed_axes(spread: Spread) -> bool:
 def correlated(prior: Statement) -> Correlated | None:
     if (found := spread_of(prior)) is None or has_fixed_axes(found[1]):
         return None
-    return Correlated(found[0], found[1].root(), "normal" if type(prior.dist) is MvNormal else "other")
+    return Correlated(
+        found[0], found[1].root(nudged=found[1].n > TINY), "normal" if type(prior.dist) is MvNormal else "other"
+    )
 
 
 def whitened(prior: Statement, likelihood: Sequence[Node]) -> tuple[Node, Node] | None:
@@ -87,7 +90,7 @@ def whitened(prior: Statement, likelihood: Sequence[Node]) -> tuple[Node, Node] 
 class VectorEffect:
     """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets.
 
-    I is a matrix for each tiny vector, and otherwise a diagonal. The likelihood is that of the effect plus `offset`.
+    I is a matrix for each short vector, and otherwise a diagonal. The likelihood is that of the effect plus `offset`.
     """
 
     score: Node
@@ -96,16 +99,19 @@ class VectorEffect:
 
     @property
     def full(self) -> bool:
-        return self.score.shape[-1] <= TINY
+        """Elements of a group, such as an intercept and a slope, tend to meet in the data. Those of a process do not."""
+        return self.score.shape[-1] <= (TINY if len(self.score.shape) == 1 else _LONGEST_FULL)
 
     @property
     def pooled(self) -> bool:
-        return not self.full and math.prod(self.score.shape[:-1]) > _MOST_UNPOOLED
+        return (n := self.score.shape[-1]) > TINY and n < self.score.size > _MOST_UNPOOLED / n**2
 
     @property
     def curvature(self) -> Node:
         shape = self.score.shape
-        return variable(("curvature", self.score.detail), shape[-1:] if self.pooled else shape + shape[-1:] * self.full)
+        return variable(
+            ("curvature", self.score.detail), (shape[-1:] if self.pooled else shape) + shape[-1:] * self.full
+        )
 
     @property
     def pull(self) -> Node:

@@ -65,6 +65,7 @@ class Gauge:
             steps = [response(rng.choice([-_NUDGE, _NUDGE], shape) * mask) for mask in masks]
             if effect.full:
                 columns = _median(np.stack([-rise / run[..., [j]] for j, (run, rise) in enumerate(steps)], axis=-1))
+                columns = columns.mean(axis=0, keepdims=True) if effect.pooled else columns
                 values, vectors = np.linalg.eigh(0.5 * (columns + columns.swapaxes(1, 2)))
                 curvature = (vectors * np.maximum(values, 0)[:, None]) @ vectors.swapaxes(1, 2)
                 held = (curvature @ seen[..., None])[..., 0]

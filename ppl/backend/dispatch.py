@@ -9,6 +9,7 @@ from ppl.analysis.forward import forward
 from ppl.analysis.gaussian import TooCostly, gaussian, translation
 from ppl.analysis.quadratic import gaussian_unknowns
 from ppl.analysis.scatter_matrices import summarised
+from ppl.analysis.vector_effects import spread_of
 from ppl.backend.multivariate import alternating_covariances, collapse_processes
 from ppl.backend.plan import Plan, Step
 from ppl.backend.planning import Planning, distribution
@@ -142,11 +143,21 @@ def _collapse_gaussian(work: Planning, names: Sequence[str]) -> list[str]:
         block = [name for name in block if name not in tied]
     if not block:
         return []
+    # Left in, correlated effects would cost a factorisation for each group anyway.
+    worth_more = work.size(work.left) - work.size(block) <= _FEW or any(spread_of(work.priors[n]) for n in block)
     try:
-        draw = _gaussian(work, block, _EFFORT_WHEN_FEW if work.size(work.left) - work.size(block) <= _FEW else _EFFORT)
+        draw = _gaussian(work, block, _EFFORT_WHEN_FEW if worth_more else _EFFORT)
     except Declined as declined:
         work.spoilt.update(dict.fromkeys(block, f"as a Gaussian block, {declined}"))
         factors = [name for name in block if work.unknowns[name].size >= _SMALLEST_FACTOR]
+        if (
+            len(factors) == 1
+            and factors != block
+            and work.priors[factors[0]].value.ndim == 1
+            and spread_of(work.priors[factors[0]])
+        ):
+            # A dense prior is cheap only in a fixed basis, and the other unknowns' priors may be one scale too many.
+            return _collapse_gaussian(work, factors)
         return block if isinstance(declined, TooCostly) and len(factors) > 1 else []
     others = " while the rest is sampled" if len(block) < len(work.left) else ""
     work.integrate_out(

@@ -14,7 +14,8 @@ from ppl.dsl.arrays import first_true
 from ppl.dsl.checks import locate
 from ppl.dsl.distributions.base import fits
 from ppl.errors import ModelError, SamplingError
-from ppl.ir.graph import Array
+from ppl.ir.dense import CHOLESKY, GAUSSIAN, Dense
+from ppl.ir.graph import Array, walk
 from ppl.ir.interpret import evaluate
 
 # Chains start apart so that R-hat can tell whether they meet. Smaller radii suit unscaled predictors;
@@ -161,7 +162,9 @@ class _Search:
         at = first_true(~np.isfinite(density))
         parts = (
             {"value": statement.value, **statement.dist.parameters}
-            if statement.dist and not any(map(statement.dist.rank, statement.dist.parameters))
+            if statement.dist
+            and not statement.dist.event_rank
+            and not any(map(statement.dist.rank, statement.dist.parameters))
             else {}
         )
         values = [f"{k} {np.broadcast_to(evaluate(x.node, declared), density.shape)[at]:g}" for k, x in parts.items()]
@@ -170,7 +173,18 @@ class _Search:
             f"the log density of {statement.name!r} is {density[at]}{locate(at, statement.value.axes)}"
             + (f", with {', '.join(values)}" if values else "")
             + f" (where {', '.join(unknowns)})"
+            + _matrix_fault(term, declared)
         )
+
+
+def _matrix_fault(term: Term, declared: Mapping[str, Array]) -> str:
+    for node in walk([term.density, *term.conditions], lambda node: node.known):
+        routine = node.detail[0] if node.op == "extern" else None
+        if isinstance(routine, Dense) and routine.kind in (CHOLESKY, GAUSSIAN):
+            failed, given = (np.isnan(evaluate(x, declared)).any() for x in (node, node.args[0]))
+            if failed and not given:
+                return ", since a matrix is not positive definite. A small number added to its diagonal may cure that"
+    return ""
 
 
 def _per_value(passed: Array, term: Term) -> Array:

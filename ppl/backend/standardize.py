@@ -60,7 +60,7 @@ class _ScalarGauge:
         curvature = np.maximum(_median(curves[..., at] / sd**2 - scale**-2), 0)
         pull = _median(slopes[..., at] / sd + (value - location) / scale**2 + curvature * (value + offset))
         curvature, pull = (np.where(np.isfinite(curvature + pull), values, 0) for values in (curvature, pull))
-        found = {}
+        found: dict[Node, Array] = {}
         for effect, part in zip(self.effects, self.parts, strict=True):
             own = (at >= part[0]) & (at <= part[-1])
             if effect.absorbed and curvature[own].any():

@@ -132,7 +132,7 @@ def check_positive_definite(x: Labelled, subject: str) -> None:
             f"{subject} must be symmetric, but is {values[at]:.15g}{locate(at, x.axes)} "
             f"and {values[*at[:-2], at[-1], at[-2]]:.15g} across the diagonal"
         )
-    if (bad := np.isnan(evaluate(matrices.cholesky(x.node))).any(axis=(-2, -1))).any():
+    if (bad := _failures(matrices.cholesky(x.node))).any():
         at = first_true(bad) if bad.ndim else ()
         least, most = np.linalg.eigvalsh(values[at])[[0, -1]]
         remedy = ". Add a small number to its diagonal" if most > 0 and least > -1e-10 * most else ""
@@ -141,8 +141,12 @@ def check_positive_definite(x: Labelled, subject: str) -> None:
         )
 
 
+def _failures(result: Node) -> Array:
+    return np.asarray(~np.isfinite(evaluate(result)).all(axis=(-2, -1)))
+
+
 def _check_regular(x: Labelled, invert: Callable[[Node], Node]) -> None:
-    if x.node.known and (bad := ~np.isfinite(evaluate(invert(x.node))).all(axis=(-2, -1))).any():
+    if x.node.known and (bad := _failures(invert(x.node))).any():
         raise ModelError(f"the matrix is singular or not finite{locate(first_true(bad) if bad.ndim else (), x.axes)}")
 
 

@@ -24,7 +24,7 @@ from ppl.ir.interpret import evaluate
     GENERAL,  # log |det|, its sign and each solution; then room for the LU factors
     PRODUCT,  # the (m, n) product of an (m, k) matrix with the (k, n) one in the place of the vectors
 ) = range(7)
-FIRST_NUDGE, LAST_NUDGE = 1e-14, 1e-7
+FIRST_NUDGE, LAST_NUDGE = 1e-10, 2e-7
 
 
 class Dense(Routine):

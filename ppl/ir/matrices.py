@@ -17,6 +17,7 @@ from ppl.ir.interpret import evaluate
 from ppl.ir.rewrite import ONE, ZERO, add_all, apply, broadcast, move
 
 TINY = 4
+_REACH = 24
 # The shortest side from which a product goes to BLAS. One with data stays linear, for the planner, for longer.
 _SHORTEST_SIDE, _SHORTEST_WITH_DATA = 8, 48
 
@@ -221,9 +222,32 @@ def gaussian_parts(matrix: Node, vectors: Node) -> tuple[Node, Node]:
 
 def times(matrix: Node, vectors: Node) -> Node:
     """`matrix @ vector` for the vectors along the last axis."""
+    if matrix.known and len(matrix.shape) == 2 and len(vectors.shape) == 1 and matrix.shape[1] > TINY:
+        return _known_times(evaluate(matrix), vectors, _REACH)
     if len(matrix.shape) == 2 == len(vectors.shape) and is_large(vectors, other := transposed(matrix)):
         return product(vectors, other)
     return total(apply("multiply", matrix, part(vectors, None, slice(None))))
+
+
+def _known_times(matrix: Array, vector: Node, reach: int) -> Node:
+    """Multiplied into a linear predictor's data, so that a regression with correlated errors costs no more."""
+    length = matrix.shape[1]
+    if vector.known:
+        return constant(matrix @ np.broadcast_to(evaluate(vector), length))
+    if vector.size == 1:
+        return apply("multiply", constant(matrix.sum(axis=1)), vector)
+    if reach and vector.op in ("add", "subtract", "negative"):
+        return apply(vector.op, *(_known_times(matrix, arg, reach - 1) for arg in vector.args))
+    if reach and vector.op == "take" and 2 * vector.args[0].size <= length:
+        design = vector.detail[:, None] == np.arange(vector.args[0].size)
+        return total(apply("multiply", constant(matrix @ design), move(vector.args[0], np.ravel)))
+    inner = vector.args[0] if vector.op == "sum" and vector.detail == (1,) else vector
+    for one, other in (inner.args, inner.args[::-1]) if reach and inner.op == "multiply" else ():
+        if inner is vector and not one.shape:
+            return apply("multiply", one, _known_times(matrix, other, reach - 1))
+        if inner is not vector and one.known and one.shape == inner.shape and len(other.shape) < 2:
+            return total(apply("multiply", constant(matrix @ evaluate(one)), other))
+    return total(apply("multiply", constant(matrix), vector))
 
 
 def is_large(a: Node, b: Node) -> bool:

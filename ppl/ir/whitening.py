@@ -1,6 +1,7 @@
 """The spread of a vector, however it is given: its quadratic form, its determinant and its factor."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -10,8 +11,9 @@ from ppl.ir.interpret import evaluate
 from ppl.ir.matrices import TINY, cholesky, log_diagonal, part, total, transposed
 from ppl.ir.rewrite import ONE, add_all, apply, move
 
-# Up to this length each whitened element is a sum of its own with scalar weights, which the planner can read.
-LONGEST_WRITTEN = 12
+# Up to this length a few vectors stay linear in their mean. With many rows of data for each of its elements, each
+# whitened element is also a sum of its own with scalar weights, so that the rows compress.
+LONGEST_WRITTEN, _MANY_ROWS = 12, 20
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Spread:
         """A variance and the spread that it multiplies. That one is known if only a scalar in this one is not."""
         scalar, core = matrices.scalar_and_matrix(self.matrix)
         rest = Spread(self.kind, core)
-        if scalar == ONE or not core.known or not np.isfinite(evaluate(rest._whitener()[1])).all():
+        if scalar == ONE or not core.known or not np.isfinite(evaluate(rest._whitener[1])).all():
             return ONE, self
         if self.kind == "chol":
             return apply("square", scalar), rest
@@ -49,8 +51,9 @@ class Spread:
             return matrices.masked(np.tri(self.n), self.matrix)
         if self.kind == "cov":
             return cholesky(self.matrix, nudged=nudged)
-        return matrices.lower_inverse(self._whitener()[0])
+        return matrices.lower_inverse(self._whitener[0])
 
+    @cached_property
     def _whitener(self) -> tuple[Node, Node]:
         """The inverse of `root`, and the log determinant of `root`."""
         if self.kind == "precision":
@@ -77,7 +80,9 @@ class Spread:
         if not np.prod(batch):
             return constant(np.zeros(batch)), constant(0.0)
         few = np.prod(batch) <= n * count and not linear
-        written = n <= TINY or (n <= LONGEST_WRITTEN and not self.matrix.known and not (few and residuals.known))
+        of_data = residuals.op == "subtract" and residuals.args[0].known and np.prod(batch) > _MANY_ROWS * n * count
+        written = n <= TINY or (n <= LONGEST_WRITTEN and of_data and not self.matrix.known)
+        few = few and (n > LONGEST_WRITTEN or residuals.known)
         repeated = self.matrix.op == "take" and self.matrix.size > self.matrix.args[0].size
         if few and not (written or repeated or self.matrix.known):
             if self.kind == "cov":
@@ -86,7 +91,7 @@ class Spread:
                 return total(apply("square", matrices.solve_lower(self.matrix, residuals))), log_diagonal(self.matrix)
             log = matrices.gaussian_parts(self.matrix, constant(np.zeros(n)))[1]
             return total(apply("multiply", residuals, matrices.times(self.matrix, residuals))), apply("negative", log)
-        whitener, log = self._whitener()
+        whitener, log = self._whitener
         weight = ONE if variance == ONE else apply("divide", 1.0, variance)
 
         def weighted(white: Node) -> Node:

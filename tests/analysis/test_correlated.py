@@ -5,6 +5,7 @@ import pytest
 from scipy import special, stats
 
 import ppl
+from ppl.analysis import vector_effects
 from ppl.analysis.unconstrain import transforms
 from ppl.backend import build
 from ppl.backend.dispatch import dispatch
@@ -181,7 +182,8 @@ def grouped(m, n, groups, family=ppl.MvNormal):
 
 EFFECTS = {
     "tiny": lambda m: grouped(m, 2, 3),
-    "pooled": lambda m: grouped(m, 5, 17),
+    "pooled": lambda m: grouped(m, 5, 3),
+    "unpooled": lambda m: grouped(m, 5, 3),
     "student": lambda m: grouped(m, 2, 3, lambda mean, chol: ppl.MvStudentT(4, mean, chol=chol)),
     "centred": lambda m: centred(m, 6, ..., None),
     "whitened": lambda m: whitened(m, 6, ..., None),
@@ -190,7 +192,9 @@ EFFECTS = {
 
 
 @pytest.mark.parametrize("name", EFFECTS)
-def test_standardising_is_a_change_of_variables(name):
+def test_standardising_is_a_change_of_variables(name, monkeypatch):
+    if name == "pooled":
+        monkeypatch.setattr(vector_effects, "_MOST_UNPOOLED", 0)
     rng, m = np.random.default_rng(0), ppl.Model()
     f = EFFECTS[name](m) + m.prior("shift", ppl.Normal(0, 1))
     m.observe("y", ppl.Poisson(ppl.exp(f)), rng.poisson(3, f.shape))
@@ -200,7 +204,7 @@ def test_standardising_is_a_change_of_variables(name):
     t, free = found["f"], {name: 0.5 * rng.normal(size=node.shape) for name, node in scheme.unknowns.items()}
     curvature = t.effect.curvature
     free[curvature.detail] = (
-        np.broadcast_to(spd(2), curvature.shape) if len(curvature.shape) == 3 else rng.uniform(1, 3, curvature.shape)
+        np.broadcast_to(spd(f.shape[-1]), curvature.shape) if f.ndim == 2 else rng.uniform(1, 3, curvature.shape)
     )
     free[t.effect.pull.detail] = rng.normal(size=f.shape)
     point = {name: evaluate(each.value, free) for name, each in found.items()}

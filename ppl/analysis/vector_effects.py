@@ -2,7 +2,7 @@
 
 Write the effect as m + L v, so that the prior of v is standard. Under a likelihood near a Gaussian of curvature I and
 linear term h, v has the precision C C' = 1 + L' I L and the mean (C C')^-1 L' (h - I m). The sampler moves the standard
-score under that. Nothing inverts L, so a Gaussian process may be as nearly singular as it likes.
+score under that. The density never inverts L, so a Gaussian process may be nearly singular.
 """
 
 import math
@@ -24,6 +24,8 @@ from ppl.ir.rewrite import ZERO, apply, broadcast, substitute
 from ppl.ir.whitening import LONGEST_WRITTEN, Spread
 
 _LONGEST_FULL = 24
+# Added to a covariance's diagonal, in proportion. Below it a factor's last columns are rounding, and chains stall.
+_FLOOR = 1e-12
 # Past this many multiplications for one factorisation each, vectors that are not tiny share one curvature.
 _MOST_UNPOOLED = 1_000_000
 
@@ -62,9 +64,10 @@ def has_fixed_axes(spread: Spread) -> bool:
 def correlated(prior: Statement) -> Correlated | None:
     if (found := spread_of(prior)) is None or has_fixed_axes(found[1]):
         return None
-    return Correlated(
-        found[0], found[1].root(nudged=found[1].n > TINY), "normal" if type(prior.dist) is MvNormal else "other"
-    )
+    location, spread = found
+    if process := spread.kind == "cov" and spread.n > TINY and type(prior.dist) is MvNormal:
+        spread = Spread("cov", apply("multiply", spread.matrix, constant(1 + _FLOOR * np.eye(spread.n))))
+    return Correlated(location, spread.root(nudged=process), "normal" if type(prior.dist) is MvNormal else "other")
 
 
 def whitened(prior: Statement, likelihood: Sequence[Node]) -> tuple[Node, Node] | None:
@@ -99,7 +102,7 @@ class VectorEffect:
 
     @property
     def full(self) -> bool:
-        """Elements of a group, such as an intercept and a slope, tend to meet in the data. Those of a process do not."""
+        """A group's elements, such as an intercept and a slope, tend to meet in the data. A process's do not."""
         return self.score.shape[-1] <= (TINY if len(self.score.shape) == 1 else _LONGEST_FULL)
 
     @property

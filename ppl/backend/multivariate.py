@@ -6,7 +6,7 @@ from ppl.analysis.conditionals import Addend, Declined
 from ppl.analysis.latent import Process, integrated
 from ppl.analysis.quadratic import gaussian_unknowns
 from ppl.analysis.vector_effects import Correlated, correlated, whitened
-from ppl.backend.planning import Planning
+from ppl.backend.planning import Planning, distribution
 from ppl.dsl.distributions.covariances import Covariance
 from ppl.dsl.distributions.multivariate import MvNormal
 from ppl.ir import matrices
@@ -90,8 +90,9 @@ def whitened_effects(work: Planning, names: Sequence[str]) -> dict[str, tuple[No
 
 
 def _read_by_priors(work: Planning) -> set[Hashable]:
-    dists = (work.priors[name].dist for name in work.left)
-    return {name for dist in dists if dist for p in dist.parameters.values() for name in p.node.inputs}
+    """What the transforms of other unknowns may read."""
+    parameters = (p.node.inputs for name in work.left for p in distribution(work.priors[name]).parameters.values())
+    return set[Hashable]().union(*parameters, *(distribution(p).support.inputs() for p in work.priors.values()))
 
 
 def correlated_effects(work: Planning) -> dict[str, Correlated]:

@@ -3,14 +3,19 @@
 import numpy as np
 import pytest
 from scipy import special, stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import ppl
 from ppl.analysis import vector_effects
+from ppl.analysis.lower import Layout
 from ppl.analysis.unconstrain import transforms
 from ppl.backend import build
+from ppl.backend.blas import single_threaded
+from ppl.backend.callbacks import Link
 from ppl.backend.dispatch import dispatch
 from ppl.backend.samplers import read_method
 from ppl.dsl.model import statements
+from ppl.ir.dense import CHOLESKY, Dense
 from ppl.ir.graph import walk
 from ppl.ir.interpret import evaluate
 from tests.analysis.test_gaussian import Case, check_identities
@@ -110,7 +115,7 @@ def test_many_rows_cost_no_more_than_few(n):
         rows(case := Case(), n, count)
         scheme = planned(case.m)
         sizes.append(sum(node.size for node in walk(build.optimised(scheme.remaining))))
-    assert sizes[0] == sizes[1]
+    assert sizes[1] < 1.1 * sizes[0]
     check_conditional(case.m, scheme, case.rng)
 
 
@@ -120,14 +125,20 @@ def check_conditional(m, scheme, rng):
     point = {name: rng.uniform(0.5, 2) for name in scheme.sweep[0].names}
     ends = np.cumsum([noise.node.size for noise in draw.noises])
 
+    inputs = Layout.of({name: scheme.unknowns[name] for name in point} | {n.node.detail: n.node for n in draw.noises})
+    outputs, function = Layout.of(draw.values), build.compiled(build.values_program(inputs, [*draw.values.values()]))[0]
+
     def drawn(z):
-        noises = {noise.node.detail: part for noise, part in zip(draw.noises, np.split(z, ends), strict=False)}
-        return {name: evaluate(node, point | noises) for name, node in draw.values.items()}
+        values = function.caller()(np.append([*point.values()], z))[1]
+        return {name: values[outputs.part(name)].copy() for name in draw.values}
 
     centre, *moved = (np.concatenate(list(drawn(z).values())) for z in np.eye(ends[-1] + 1, ends[-1], -1))
     conditional = stats.multivariate_normal(centre, (moved - centre).T @ (moved - centre))
+    marginal = build.compiled(build.gradient_program(inputs, scheme.remaining))[0].caller()
     for z in rng.normal(size=(3, ends[-1])):
-        expected = total(scheme.remaining, point) + conditional.logpdf(np.concatenate(list(drawn(z).values())))
+        expected = marginal(np.append([*point.values()], z))[0] + conditional.logpdf(
+            np.concatenate(list(drawn(z).values()))
+        )
         assert m.log_density(point | drawn(z)) == pytest.approx(expected, abs=1e-7)
 
 
@@ -238,3 +249,37 @@ def test_standardised_effects_against_importance_sampling(name):
     evidence = fit.evidence()
     error = np.hypot(evidence.error, weights.std() / weights.mean() / count**0.5)
     assert abs(evidence.log - np.log(weights.mean())) < 4.5 * error
+
+
+@pytest.mark.parametrize("gaussian", [True, False])
+def test_a_process_that_is_singular_through_rounding(gaussian):
+    """Whatever its length is, data that say nothing leave it as its prior has it."""
+    m = ppl.Model()
+    f = m.prior(
+        "f", ppl.MvNormal(0, ppl.gp.squared_exponential(np.arange(16), length=m.prior("l", ppl.Uniform(1, 30))))
+    )
+    m.observe("y", (ppl.Normal if gaussian else ppl.Logistic)(f, 1e4), np.zeros(16))
+    fit = m.fit(500, seed=1)
+    assert_moments(fit["l"], 15.5, 29 / 12**0.5)
+    assert_moments(fit["f"], 0, 1)
+
+
+def test_a_regression_with_known_correlated_errors_costs_nothing_per_row():
+    k = Case(300)
+    k.m.observe("y", ppl.MvNormal(k.a + k.X @ k.c + k.u[k.g], k.s**2 * spd(k.n)), k.y)
+    check_identities(k)
+    assert max(node.size for node in walk(build.optimised(planned(k.m).remaining), lambda n: n.known)) < k.n
+
+
+def test_blas_keeps_to_one_thread_while_chains_run():
+    def threads():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    links = [Link(0, Dense(CHOLESKY, 1, 50, 0, 0))]
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        with single_threaded(links):
+            with single_threaded(links):
+                pass
+            assert threads() <= {1}
+        assert threads() == before

@@ -62,6 +62,11 @@ def _arbitrary_values(root: Node) -> list[Array]:
     return [evaluate(root, point) for point in points]
 
 
+def _plainly_asymmetric(values: Array) -> Array:
+    """A difference of covariances may have a diagonal that is all rounding error."""
+    return np.asarray(abs(values - values.swapaxes(-1, -2)) > linalg.ASYMMETRY * abs(values).max(initial=1e-6))
+
+
 def check_matrix(x: Expr, subject: str, *, factor: bool = False) -> None:
     """Refuse data that are no covariance, or no `factor` of one, and an expression that cannot have the form."""
     if not linalg.side(x, subject):
@@ -71,7 +76,7 @@ def check_matrix(x: Expr, subject: str, *, factor: bool = False) -> None:
     elif not externals([x.node]):
         tried = [evaluate(x.node)] if x.node.known else _arbitrary_values(x.node)
         with np.errstate(all="ignore"):
-            faults = [abs(np.triu(values, 1)) > 0 if factor else linalg.asymmetric(values) for values in tried]
+            faults = [abs(np.triu(values, 1)) > 0 if factor else _plainly_asymmetric(values) for values in tried]
         if all(fault.any() for fault in faults):
             form = "lower triangular" if factor else "symmetric"
             raise ModelError(f"{subject} must be {form}, but is not{locate(first_true(faults[0]), x.axes)}")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ppl.dsl.arrays import first_true, row_of
 from ppl.dsl.axes import PLAIN, Axes, Axis
 from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.distributions.base import Distribution
@@ -29,8 +30,6 @@ class Gap(Distribution):
 
     def __init__(self, within: Support) -> None:
         super().__init__()
-        if not within.is_interval:
-            raise ModelError("a value whose elements are tied together must be missing whole, or not at all")
         self._support = hull([within])
 
     @property
@@ -72,6 +71,9 @@ class Gaps:
         partial = absent & ~np.expand_dims(dropped, events)
         if not impute and isinstance(clean, HiddenMarkov) and partial.any() and (masked := clean.skipping(absent)):
             clean, partial = masked, partial & False
+        if partial.any() and not clean.support.is_interval:
+            at = row_of(first_true(partial))
+            raise ModelError(f"a value of {type(dist).__name__} must be missing whole or not at all, but has a gap{at}")
         # To leave an element out of a vector is to integrate over it, and sampling it does the same.
         if partial.any() and impute:
             return Gaps(clean, value, batch, np.arange(dropped.size), absent, True, impute)
@@ -123,6 +125,14 @@ class _Excusing(Support):
     def conditions(self, x: Expr) -> list[tuple[Expr, str, Any]]:
         tests = self.inner.conditions(x)
         return [(test | self.excused if test.shape == x.shape else test, words, bound) for test, words, bound in tests]
+
+
+def refuse(value: Expr, checks: DataChecks) -> None:
+    """Missing values, with the ways to keep them."""
+    try:
+        checks.check(value, finite=False)
+    except ModelError as error:
+        raise ModelError(f"{error}, or pass missing='skip' or missing='impute'") from None
 
 
 def _spoilt(roots: Sequence[Node]) -> dict[Node, Array]:

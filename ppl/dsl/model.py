@@ -118,6 +118,7 @@ class Declarations:
             if value.levels:
                 raise ModelError("a group holds labels, and an observation must be numbers")
             if missing == "error":
+                gaps.refuse(value, self._checks)
                 self._checks.check(value, finite=True)
             self._check_distribution(dist, values=missing == "error")
             own = dist.frame()

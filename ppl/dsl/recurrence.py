@@ -53,9 +53,9 @@ def moved_axis(x: Expr, source: int, target: int) -> Expr:
     return x.transpose(order)
 
 
-def scan_last(step: Callable[..., Any], init: tuple[Expr, ...], sequence: Expr) -> list[Expr]:
+def scan_last(step: Callable[..., Any], init: tuple[Expr, ...], *sequences: Expr) -> list[Expr]:
     """`scan`, along the last axis."""
-    return [moved_axis(x, 0, -1) for x in scan(step, init, moved_axis(sequence, -1, 0))]
+    return [moved_axis(x, 0, -1) for x in scan(step, init, *(moved_axis(x, -1, 0) for x in sequences))]
 
 
 def _item(sequence: Expr) -> Expr:

@@ -46,7 +46,7 @@ class AutoRegressive(Compound):
             [initial] if initial is not None else [], coefficients=coefficients, **spread, mean=mean, constant=constant
         )
 
-    def _rule(self) -> tuple[list[Expr], Expr, Expr]:
+    def rule(self) -> tuple[list[Expr], Expr, Expr]:
         """The coefficients, each ready to broadcast against the values; the mean; and the constant."""
         given = self["coefficients"]
         if given.ndim < 2:
@@ -54,7 +54,7 @@ class AutoRegressive(Compound):
         return [given[..., k, None] for k in range(given.shape[-1])], self["mean"], self["constant"]
 
     def event(self) -> tuple[Shape, Axes]:
-        order = len(self._rule()[0])
+        order = len(self.rule()[0])
         for part in self.parts:
             if (
                 part.event_rank
@@ -67,11 +67,12 @@ class AutoRegressive(Compound):
         along = [(p.shape[-1:], p.axes[-1:]) for name, p in self.own.items() if name != "coefficients"]
         return labelled.broadcast([((1,), (PLAIN,)), *along])
 
-    def _step(self, start: int, centre: Any) -> Normal:
+    def step(self, start: int, centre: Any) -> Normal:
+        """The distributions of the values from a time on."""
         return Normal(centre, **{name: _from(self[name], start) for name in _SPREADS if name in self.parameters})
 
     def formula(self, x: Expr) -> Expr:
-        (coefficients, mean, constant), length = self._rule(), x.shape[-1]
+        (coefficients, mean, constant), length = self.rule(), x.shape[-1]
         order, gaps = len(coefficients), _untimed(x - mean)
         start = order if self.parts else 0
         if self.parts and length < order:
@@ -81,13 +82,13 @@ class AutoRegressive(Compound):
         centre = _from(mean + constant, start)
         for k, coefficient in enumerate(coefficients):
             centre = centre + coefficient * gaps[..., order - 1 - k : gaps.shape[-1] - 1 - k]
-        total = self._step(start, centre).formula(_from(x, start, whole=True)).sum(-1)
+        total = self.step(start, centre).formula(_from(x, start, whole=True)).sum(-1)
         for part in self.parts:
             total = total + (part.formula(x[..., :order]) + np.zeros(order)).sum(-1)
         return total
 
     def draw(self, noise: Noise) -> Expr:
-        (coefficients, mean, constant), batch = self._rule(), noise.shape[:-1]
+        (coefficients, mean, constant), batch = self.rule(), noise.shape[:-1]
         order, mean = len(coefficients), _untimed(mean + np.zeros(noise.shape))
         start = order if self.parts else 0
         first = (
@@ -95,7 +96,7 @@ class AutoRegressive(Compound):
             if start
             else as_expr(np.zeros((*batch, order)))
         )
-        shocks = self._step(start, _from(constant, start)).draw(noise.over((*batch, noise.shape[-1] - start)))
+        shocks = self.step(start, _from(constant, start)).draw(noise.over((*batch, noise.shape[-1] - start)))
 
         def step(lags: tuple[Expr, ...], shock: Expr) -> tuple[Expr, ...]:
             for coefficient, lag in zip(coefficients, lags, strict=True):
@@ -106,7 +107,7 @@ class AutoRegressive(Compound):
         return mean + concatenate([first[..., :start], rest], -1)
 
     def centre(self) -> Any:
-        return self._rule()[1]
+        return self.rule()[1]
 
 
 class GaussianRandomWalk(AutoRegressive):
@@ -124,7 +125,7 @@ class GaussianRandomWalk(AutoRegressive):
         spread = self.one_of(sd=sd, variance=variance, precision=precision)
         Compound.__init__(self, [initial] if initial is not None else [], **spread, drift=drift)
 
-    def _rule(self) -> tuple[list[Expr], Expr, Expr]:
+    def rule(self) -> tuple[list[Expr], Expr, Expr]:
         return [as_expr(1.0)], as_expr(0.0), self["drift"]
 
     def centre(self) -> Any:

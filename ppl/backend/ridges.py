@@ -1,0 +1,44 @@
+"""Find the ridges along which a few shared values trade against thousands of others.
+
+Draws cannot show such a direction, since their noise grows with the number of values. Curvature can: the ridge of value
+k runs along the solution of H v = e_k, which conjugate gradients find from a few hundred gradients.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ppl.ir.graph import Array
+
+_NUDGE, _MOST_ITERATIONS, _TOLERANCE = 1e-4, 30, 0.05
+
+
+def ridges(gradients: Callable[[Array], Array], points: Array, scale: Array, shared: Array) -> Array:
+    """A row for each of the values `shared`, in units of `scale`. H is the mean curvature at `points`."""
+    here = gradients(points)
+
+    def curved(rows: Array) -> Array:
+        lengths = np.linalg.norm(rows, axis=1, keepdims=True)
+        moved = gradients(points + (_NUDGE * scale * rows / lengths)[:, None])
+        return np.asarray((here - moved).mean(axis=1) * scale * lengths / _NUDGE)
+
+    found, residuals = np.zeros((2, len(shared), scale.size))
+    residuals[np.arange(len(shared)), shared] = 1
+    ways, going = residuals.copy(), np.arange(len(shared))
+    for _ in range(_MOST_ITERATIONS):
+        pushed, before = curved(ways[going]), np.square(residuals[going]).sum(axis=1)
+        curvatures = (ways[going] * pushed).sum(axis=1)
+        convex = curvatures > 0
+        going, pushed, before, steps = (
+            going[convex],
+            pushed[convex],
+            before[convex],
+            (before / curvatures)[convex, None],
+        )
+        found[going] += steps * ways[going]
+        residuals[going] -= steps * pushed
+        after = np.square(residuals[going]).sum(axis=1)
+        ways[going] = residuals[going] + (after / before)[:, None] * ways[going]
+        if not (going := going[after > _TOLERANCE**2]).size:
+            break
+    return np.asarray(found[found.any(axis=1)])

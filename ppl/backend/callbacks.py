@@ -8,6 +8,7 @@ import ctypes
 import math
 import signal
 import threading
+import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -17,10 +18,59 @@ from typing import Any
 
 import numpy as np
 
+from ppl.backend import abi
 from ppl.ir.graph import Array, Routine
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
 _FAILURES: dict[int, BaseException] = {}
+
+
+class Tally:
+    """The failures of one fit. It knows them by where they happen: each of `rows` is the memory of one thread."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[Array, list[int]]] = []
+
+    def watch(self, rows: Array, links: Iterable["Link"]) -> None:
+        for failures in (failures for link in links for failures in link.failures):
+            failures.tell(self)
+            if not self.rows or self.rows[-1][0] is not rows:
+                self.rows.append((rows, [0] * len(rows)))
+
+    def record(self, address: int) -> None:
+        for rows, counts in self.rows:
+            if 0 <= (row := (address - rows.ctypes.data) // rows.strides[0]) < len(rows):
+                counts[row] += 1
+
+    @property
+    def count(self) -> int:
+        return sum(sum(counts) for _, counts in self.rows)
+
+
+class Failures:
+    """A native routine that fails calls `address` as it would generated code, with its own target as the input."""
+
+    def __init__(self) -> None:
+        self._tallies: list[weakref.ref[Tally]] = []
+        self._lock = threading.Lock()
+        tallies, lock = self._tallies, self._lock
+
+        def enter(target: int, *_: int) -> float:
+            try:
+                with lock:
+                    for tally in filter(None, (own() for own in tallies)):
+                        tally.record(target)
+            except BaseException as error:
+                _FAILURES[threading.get_ident()] = error
+            return 0.0
+
+        self._function = abi.SIGNATURE(enter)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+
+    def tell(self, tally: Tally) -> None:
+        """For as long as it lives."""
+        with self._lock:
+            self._tallies[:] = [*(own for own in self._tallies if own() not in (None, tally)), weakref.ref(tally)]
 
 
 @dataclass(frozen=True)
@@ -31,6 +81,7 @@ class Link:
     owner: Any
     may_fail: bool = False
     in_python: bool = False
+    failures: tuple[Failures, ...] = ()
 
 
 @lru_cache(maxsize=256)

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.backend.assemble import Target
+from ppl.backend.callbacks import Tally
 from ppl.backend.chains import Chains, Statistics
 from ppl.backend.progress import Progress
 from ppl.errors import ModelError, SamplingError
@@ -65,18 +66,29 @@ def check_memory(doubles: int, what: str, remedy: str) -> None:
         )
 
 
+class FailedSolves(NamedTuple):
+    """How many solves of an ODE failed, each of which rejected its point."""
+
+    warmup: int
+    sampling: int
+
+
 @dataclass
 class Job:
-    """`warmed` is the time at which the draws to be kept began."""
+    """`warmed` is the time at which the draws to be kept began, and `early_failures` the count of failures then."""
 
     target: Target
     settings: Settings
     progress: Progress
     pool: Executor | None = None
     warmed: float = 0.0
+    failures: Tally = field(default_factory=Tally)
+    early_failures: int = 0
 
     def chains(self, starts: Array, rngs: Sequence[np.random.Generator]) -> Chains:
-        return Chains(self.target, starts, rngs, self.pool, self.progress.advance)
+        chains = Chains(self.target, starts, rngs, self.pool, self.progress.advance)
+        self.failures.watch(chains.memory, self.target.links)
+        return chains
 
     def populate(self, chains: Chains, walkers: int) -> None:
         doubles = 24 * chains.count * walkers * (self.target.swept.size + 8)
@@ -89,6 +101,11 @@ class Job:
 
     def start_sampling(self) -> None:
         self.warmed, self.progress.stage = time.perf_counter(), "Sampling"
+        self.early_failures = self.failures.count
+
+    @property
+    def failed_solves(self) -> FailedSolves:
+        return FailedSolves(self.early_failures, self.failures.count - self.early_failures)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ppl.backend.blocks import KERNEL_NAMES, Blocks
 from ppl.backend.build import Compiler
 from ppl.backend.chains import Statistics
 from ppl.backend.initialize import starting_points
-from ppl.backend.job import Job, Outcome, Settings, check_memory
+from ppl.backend.job import FailedSolves, Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
 from ppl.backend.samplers import SMC, Approximation, Request, read_method
@@ -51,6 +51,7 @@ class Run:
     pareto_k: float | None
     log_weights: Array | None
     annealing: smc.Annealing | None
+    failed_solves: FailedSolves
 
 
 def check_run_fits(size: int, settings: Settings) -> None:
@@ -88,12 +89,23 @@ def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, setti
         outcome.warmup,
         [Kernel(b.spec.names, KERNEL_NAMES[b.kind], b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
         {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
-        outcome.findings,
+        outcome.findings + _failure_findings(job.failed_solves),
         requests[0].sampler.temperature,
         outcome.pareto_k,
         outcome.log_weights,
         outcome.annealing,
+        job.failed_solves,
     )
+
+
+def _failure_findings(failed: FailedSolves) -> list[str]:
+    if not failed.sampling:
+        return []
+    return [
+        f"ppl.ode failed in {failed.sampling:,} of its solves while sampling. Each such point was rejected, so the "
+        "draws may miss part of the posterior. If the solution cannot blow up or become undefined there, raise its "
+        "max_steps; otherwise use priors that keep away from such values."
+    ]
 
 
 def _survey(compiler: Compiler, settings: Settings, init: Init) -> Array:

@@ -35,11 +35,13 @@ class Fit:
 
     `plan`, `seed`, `warmup` (draws for each chain), `kernels` (what warm-up chose) and `timings` (seconds)
     tell what ran. `pareto_k` is None unless the draws are from an approximation: under 0.7, that is a fair one.
+    `failed_solves` counts the solves of ODEs that failed, as `.warmup` and `.sampling`.
     """
 
     def __init__(self, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
         self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
         self.timings, self.pareto_k, self._cores = dict(run.timings), run.pareto_k, settings.cores
+        self.failed_solves = run.failed_solves
         self._settings, self._run = settings, run
         self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
         self._trace, self._statistics = run.trace, run.statistics

@@ -1,0 +1,1 @@
+"""The ODE solver. It is compiled only when a model has an ODE."""

@@ -8,10 +8,9 @@ import ctypes
 import math
 import signal
 import threading
-import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import FrameType
 from typing import Any
@@ -25,52 +24,38 @@ _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
 _FAILURES: dict[int, BaseException] = {}
 
 
+@dataclass(eq=False)
 class Tally:
-    """The failures of one fit. It knows them by where they happen: each of `rows` is the memory of one thread."""
+    """The failures of one fit, which are those on its threads. Each thread adds to its own count."""
 
-    def __init__(self) -> None:
-        self.rows: list[tuple[Array, list[int]]] = []
+    counts: dict[int, int] = field(default_factory=dict)
 
-    def watch(self, rows: Array, links: Iterable["Link"]) -> None:
-        for failures in (failures for link in links for failures in link.failures):
-            failures.tell(self)
-            if not self.rows or self.rows[-1][0] is not rows:
-                self.rows.append((rows, [0] * len(rows)))
-
-    def record(self, address: int) -> None:
-        for rows, counts in self.rows:
-            if 0 <= (row := (address - rows.ctypes.data) // rows.strides[0]) < len(rows):
-                counts[row] += 1
+    def join(self) -> None:
+        self.counts[threading.get_ident()] = 0
 
     @property
-    def count(self) -> int:
-        return sum(sum(counts) for _, counts in self.rows)
+    def total(self) -> int:
+        return sum(self.counts.values())
 
 
 class Failures:
-    """A native routine that fails calls `address` as it would generated code, with its own target as the input."""
+    """A native routine that fails calls `address`, as it would generated code, and the `tallies` hear of it."""
 
     def __init__(self) -> None:
-        self._tallies: list[weakref.ref[Tally]] = []
-        self._lock = threading.Lock()
-        tallies, lock = self._tallies, self._lock
+        self.tallies = tallies = list[Tally]()
 
-        def enter(target: int, *_: int) -> float:
+        def enter(*_: int) -> float:
+            thread = threading.get_ident()
             try:
-                with lock:
-                    for tally in filter(None, (own() for own in tallies)):
-                        tally.record(target)
-            except BaseException as error:
-                _FAILURES[threading.get_ident()] = error
+                for tally in tallies.copy():
+                    if thread in tally.counts:
+                        tally.counts[thread] += 1
+            except BaseException as error:  # Ctrl-C
+                _FAILURES[thread] = error
             return 0.0
 
         self._function = abi.SIGNATURE(enter)
         self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
-
-    def tell(self, tally: Tally) -> None:
-        """For as long as it lives."""
-        with self._lock:
-            self._tallies[:] = [*(own for own in self._tallies if own() not in (None, tally)), weakref.ref(tally)]
 
 
 @dataclass(frozen=True)
@@ -82,6 +67,20 @@ class Link:
     may_fail: bool = False
     in_python: bool = False
     failures: tuple[Failures, ...] = ()
+
+
+@contextmanager
+def counting(links: Iterable[Link]) -> Iterator[Tally]:
+    """Count the failures on this thread, and on any that joins."""
+    tally, sources = Tally(), {failures for link in links for failures in link.failures}
+    tally.join()
+    for failures in sources:
+        failures.tallies.append(tally)
+    try:
+        yield tally
+    finally:
+        for failures in sources:
+            failures.tallies.remove(tally)
 
 
 @lru_cache(maxsize=256)

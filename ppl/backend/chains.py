@@ -52,13 +52,13 @@ class Chains:
         self.pool = None if any(link.in_python for link in target.links) else pool
         self.count, self.walkers = len(rngs), 1
         room = abi.state_room(target.state.size)
-        self.memory = abi.allocate_rows(self.count, room + target.work_size)
-        self.state = self.memory[:, : target.state.size]
+        self._memory = abi.allocate_rows(self.count, room + target.work_size)
+        self.state = self._memory[:, : target.state.size]
         self.state[:, : target.swept.size] = starts
-        self.work = abi.row_addresses(self.memory) + 8 * room
+        self.work = abi.row_addresses(self._memory) + 8 * room
         self._records = np.zeros(self.count, state.CHAIN)
         self._block_records = np.zeros((len(target.blocks), self.count), state.BLOCK)
-        assign(self._records, state=abi.row_addresses(self.memory), work=self.work, cost=target.operations)
+        assign(self._records, state=abi.row_addresses(self._memory), work=self.work, cost=target.operations)
         self._streams = abi.allocate_rows(self.count, 4).view(np.uint64)
         self._streams[...] = list(map(stream.seeded, rngs))
         assign(self._records, rng=abi.row_addresses(self._streams), recorded=target.recorded, width=target.width)

@@ -81,14 +81,12 @@ class Job:
     settings: Settings
     progress: Progress
     pool: Executor | None = None
-    warmed: float = 0.0
     failures: Tally = field(default_factory=Tally)
+    warmed: float = 0.0
     early_failures: int = 0
 
     def chains(self, starts: Array, rngs: Sequence[np.random.Generator]) -> Chains:
-        chains = Chains(self.target, starts, rngs, self.pool, self.progress.advance)
-        self.failures.watch(chains.memory, self.target.links)
-        return chains
+        return Chains(self.target, starts, rngs, self.pool, self.progress.advance)
 
     def populate(self, chains: Chains, walkers: int) -> None:
         doubles = 24 * chains.count * walkers * (self.target.swept.size + 8)
@@ -101,11 +99,11 @@ class Job:
 
     def start_sampling(self) -> None:
         self.warmed, self.progress.stage = time.perf_counter(), "Sampling"
-        self.early_failures = self.failures.count
+        self.early_failures = self.failures.total
 
     @property
     def failed_solves(self) -> FailedSolves:
-        return FailedSolves(self.early_failures, self.failures.count - self.early_failures)
+        return FailedSolves(self.early_failures, self.failures.total - self.early_failures)
 
 
 @dataclass(frozen=True)

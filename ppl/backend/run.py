@@ -12,12 +12,13 @@ from ppl.backend import approximate, crowds, smc
 from ppl.backend.assemble import Target, planned
 from ppl.backend.blocks import KERNEL_NAMES, Blocks
 from ppl.backend.build import Compiler
+from ppl.backend.callbacks import counting
 from ppl.backend.chains import Statistics
-from ppl.backend.initialize import starting_points
 from ppl.backend.job import FailedSolves, Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
 from ppl.backend.samplers import SMC, Approximation, Request, read_method
+from ppl.backend.scouting import scouted
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
 from ppl.errors import SamplingError
 from ppl.ir.graph import Array
@@ -68,9 +69,10 @@ def working(target: Target, settings: Settings) -> Iterator[Job]:
     workers = min(settings.cores, settings.chains)
     with (
         Progress(0, settings.progress) as progress,
-        ThreadPoolExecutor(workers, "ppl") if workers > 1 else nullcontext() as pool,
+        counting(target.links) as tally,
+        ThreadPoolExecutor(workers, "ppl", tally.join) if workers > 1 else nullcontext() as pool,
     ):
-        yield Job(target, settings, progress, pool)
+        yield Job(target, settings, progress, pool, tally)
 
 
 def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, settings: Settings, init: Init) -> Run:
@@ -118,7 +120,7 @@ def _survey(compiler: Compiler, settings: Settings, init: Init) -> Array:
 def _markov_chains(job: Job, init: Init) -> Outcome:
     target, settings = job.target, job.settings
     rngs = settings.generators(settings.chains)
-    starts = starting_points(target, init, rngs)
+    starts = scouted(job, init, rngs)
     chains = job.chains(starts[np.arange(len(rngs)) * len(starts) // len(rngs)], rngs)
     # Independent draws need neither warm-up nor thinning.
     length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)

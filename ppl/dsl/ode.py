@@ -10,7 +10,7 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.arrays import first_true, to_numbers
 from ppl.dsl.axes import PLAIN, Axis
 from ppl.dsl.checks import locate
-from ppl.dsl.expression import Expr, as_expr, make
+from ppl.dsl.expression import Expr, as_expr, make, mention
 from ppl.dsl.operations import Result, operation
 from ppl.dsl.tracing import Traced, stand_in
 from ppl.errors import ModelError
@@ -67,7 +67,10 @@ def ode(
         raise ModelError(f"ppl.ode needs an rtol from 1e-14 to below 1 and a positive atol, not {rtol!r} and {atol!r}.")
     given = [as_expr(x, f"The {name} of ppl.ode") for name, x in (("y0", y0), ("times", times), ("t0", t0))]
     each = [] if by is None else [as_expr(x, "The by or args of ppl.ode") for x in (by, *args)]
-    inputs = _stand_ins(given[0], each)
+    try:
+        inputs = _stand_ins(given[0], each, *_read_times(*given[1:]))
+    except ModelError as error:
+        raise ModelError(f"In an expression of {mention(*given[1:])}: {error}.") from None
     result = rhs(*inputs, *(args if by is None else ()))
     if result is None:
         raise ModelError("The rhs of ppl.ode must return the derivative of each state, but returned None.")
@@ -77,10 +80,13 @@ def ode(
     return np.array(solution) if solution.owner is None else solution
 
 
-def _stand_ins(y0: Expr, each: Sequence[Expr]) -> list[Expr]:
+def _stand_ins(y0: Expr, each: Sequence[Expr], times: Array, t0: float) -> list[Expr]:
+    # The right-hand side is never read at the very end, so rates[t // 7] needs no entry for a week that starts there.
+    end = times.max(initial=t0)
+    time = stand_in((), (), (t0, max(end - 4 * np.spacing(abs(end)), t0)))
     rank = min(y0.ndim, 1) if each else y0.ndim
     items = [stand_in(x.shape[1:], x.axes[1:]) for x in each[1:]]
-    return [stand_in((), ()), stand_in(y0.shape[:rank], y0.axes[:rank]), *items]
+    return [time, stand_in(y0.shape[:rank], y0.axes[:rank]), *items]
 
 
 def _refuse(x: Expr, flags: Array, rule: str) -> None:
@@ -145,7 +151,7 @@ def _ode(
 ) -> Result:
     each, (when, start) = rest[:grouped], _read_times(times, t0)
     codes, count, axis = _read_levels(y0, times, each[0], each[1:]) if each else (0 * when, 1, times.axes[0])
-    t, y, *items = inputs = _stand_ins(y0, each)
+    t, y, *items = inputs = _stand_ins(y0, each, when, start)
     (slope,) = traced.again(inputs, rest[grouped:])
     if slope.shape != y.shape and not slope.size == y.size == 1:
         advice = ". With by=, pass what differs between the levels through args=" * bool(each)
@@ -159,17 +165,17 @@ def _ode(
     if not times.size * y.size:
         return graph.constant(np.zeros(shape)), axes
 
-    (time, state), slopes, outer = recurrence.closed(_parts(slope.node), [t.node, y.node])
-    if any(routine.grad is None for routine, _ in externals(slopes)):
+    parts, (moving, stops, paced) = _parts(slope.node), switches(slope.node, t.node, y.node, (start, when.max()))
+    (time, state), roots, outer = recurrence.closed([*parts, *moving], [t.node, y.node])
+    if any(routine.grad is None for routine, _ in externals(roots)):
         raise ModelError("a ppl.external that reads t or y in the rhs of ppl.ode needs grad=")
-    moving, stops, paced = switches([slope.node], t.node, y.node, (start, when.max()))
     pairs, rows = np.unique(np.column_stack([codes, when]), axis=0, return_inverse=True)
     starts = np.searchsorted(pairs[:, 0], np.arange(count + 1)).tolist()
-    system = solver.System(time, state, tuple(outer), tuple(slopes))
-    routine = solver.Solve(system, starts, sum(x.size for x in moving), len(stops), max_steps, paced)
+    system = solver.System(time, state, tuple(outer), tuple(roots[: len(parts)]), tuple(roots[len(parts) :]))
+    routine = solver.Solve(system, starts, len(stops), max_steps, paced)
     labelled.check_size((routine.size,))
 
-    numbers = [y0.node, *outer.values(), *moving]
+    numbers = [y0.node, *outer.values()]
     if each:
         firsts = move(y0.node, lambda a: np.broadcast_to(a.T, (count, y.size)))
         own = [_for_each(packed(numbers[1:]), items, each[1:], count)] if numbers[1:] else []

@@ -13,7 +13,7 @@ from ppl.ir.graph import VALUE, Array, Node, Routine
 TOO_MANY_STEPS, TOO_FAST, UNDEFINED, NOT_FINITE, OUT_OF_MEMORY = range(-5, 0)
 # The implicit method keeps a dense Jacobian.
 LARGEST_STIFF = 2000
-TABLE_HEAD, TAPE_HEAD, STEP_HEAD = 7, 3, 6
+TABLE_HEAD, TAPE_HEAD, STEP_HEAD = 6, 3, 6
 _STAGES, _PADDING = 7, 32
 # A tape is cleared for every gradient, so it is short. A solve that outruns it is made again.
 _LONG_TAPE, _SHORT_TAPE, _SMALL = 200, 60, 16
@@ -22,27 +22,30 @@ _USUAL_STEPS = 60
 
 @dataclass(frozen=True)
 class System:
-    """`slopes`, end to end, are the derivative of `state`. They read no inputs but these."""
+    """`slopes`, end to end, are the derivative of `state`. They read no inputs but these.
+
+    Among `switches`, which do not read the state, is the next time after `time` at which the slopes may jump.
+    """
 
     time: Node
     state: Node
     parameters: tuple[Node, ...]
     slopes: tuple[Node, ...]
+    switches: tuple[Node, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Solve(Routine):
     """One system solved for several sets of numbers. Set k is wanted at the times from `starts[k]` to `starts[k + 1]`.
 
-    The source has, for each set, the first state, the parameters and the times of `switches`; then t0, rtol, atol for
-    each state, the times, and the rising times of `stops` that all share. The right-hand side may jump at either.
+    The source has, for each set, the first state and the parameters; then t0, rtol, atol for each state, the times,
+    and the rising times of the `stops`: the switches that are known.
     The target has the state at each time, and then a tape for each set: the number of its steps or the reason that it
     failed, the time that it reached, whether it needed a Jacobian, and the steps.
     """
 
     system: System
     starts: Sequence[int] = field(repr=False)
-    switches: int
     stops: int
     max_steps: int
     paced: bool
@@ -52,7 +55,7 @@ class Solve(Routine):
 
     def __post_init__(self) -> None:
         system = self.system
-        nodes = [system.time, system.state, *system.parameters, *system.slopes]
+        nodes = [system.time, system.state, *system.parameters, *system.slopes, *system.switches]
         work = sum(node.size for node in graph.walk(system.slopes, lambda node: node.known))
         operations = self.sets * _USUAL_STEPS * _STAGES * (100 + 3 * work + 20 * system.state.size)
         object.__setattr__(self, "key", b"".join([b"ode", self.table.tobytes(), *(node.key for node in nodes)]))
@@ -68,7 +71,7 @@ class Solve(Routine):
 
     @property
     def table(self) -> Array:
-        head = [VALUE, self.sets, self.room, self.switches, self.stops, self.max_steps, self.paced]
+        head = [VALUE, self.sets, self.room, self.stops, self.max_steps, self.paced]
         return np.array([*head, *self.starts], np.int32)
 
     @property

@@ -1,6 +1,6 @@
 """Find the times at which a right-hand side jumps. An adaptive solver would blur such a jump, or step over a pulse."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,45 +13,62 @@ _STEPS = ("less", "less_equal", "floor")
 _GRID, _MOST_VALUES, _HALVINGS = 2**16, 2**22, 64
 
 
-def _rates(order: Sequence[Node], time: Node) -> dict[Node, Node]:
-    """The derivative in time of each node that is affine in it."""
-    rates = {time: ONE}
-    for node in order:
-        moving = [arg for arg in node.args if time.detail in arg.inputs]
-        if not moving or not all(arg in rates for arg in moving):
-            continue
-        if node.op == "take":
-            rates[node] = graph.take(broadcast(rates[moving[0]], moving[0].shape), node.detail)
-        elif node.op in ("add", "subtract", "negative"):
-            rates[node] = apply(node.op, *(rates.get(arg, ZERO) for arg in node.args))
-        elif len(moving) == 1 and (node.op == "multiply" or (node.op == "divide" and moving[0] == node.args[0])):
-            rates[node] = apply(node.op, *(rates.get(arg, arg) for arg in node.args))
-    return rates
+def switches(slope: Node, time: Node, state: Node, span: tuple[float, float]) -> tuple[list[Node], Array, bool]:
+    """The switches that depend on inputs, the known ones in rising order, and whether time acts in any other way.
 
+    A node is flat if it changes only at switches. Between them, one that has a rate is affine in time.
+    """
+    flat: set[Node] = set()
+    rates, moving, known = {time: ONE}, [], [np.empty(0)]
 
-def switches(slopes: Sequence[Node], time: Node, state: Node, span: tuple[float, float]) -> tuple[list[Node], Array, bool]:
-    """The switches that depend on inputs, the known ones in rising order, and whether time acts in any other way."""
-    order = graph.walk(slopes, lambda node: time.detail not in node.inputs)
-    rates, moving, known, found = _rates(order, time), [], [np.empty(0)], set()
-    for node in order:
-        if node.op not in _STEPS or time.detail not in node.inputs or state.detail in node.inputs:
+    def is_flat(node: Node) -> bool:
+        return node in flat or node.inputs.isdisjoint((time.detail, state.detail))
+
+    for node in graph.walk([slope], lambda node: time.detail not in node.inputs):
+        if is_flat(node) or node == time or state.detail in node.inputs:
             continue
-        if node.op != "floor" and all(arg in rates or time.detail not in arg.inputs for arg in node.args):
-            left, right = substitute(node.args, {time: ZERO})
-            closing = apply("subtract", *(rates.get(arg, ZERO) for arg in node.args))
-            root = apply("divide", apply("subtract", right, left), closing)
+        affine = all(arg in rates or is_flat(arg) for arg in node.args)
+        if all(map(is_flat, node.args)):
+            flat.add(node)
+        elif node.op in _STEPS and affine:
+            root = _root(node, rates, substitute(node.args, {time: ZERO, **{own: own for own in flat}}))
             known.append(np.ravel(evaluate(root))) if root.known else moving.append(root)
-            found.add(node)
-        elif node.inputs == time.inputs and (changes := _changes(node, span)) is not None:
+            flat.add(node)
+        elif node.op in _STEPS and node.inputs == time.inputs and (changes := _changes(node, span)) is not None:
             known.append(changes)
-            found.add(node)
+            flat.add(node)
+        elif affine and (rate := _rate(node, rates)):
+            rates[node] = rate
     stops = np.unique(np.concatenate(known))
-    paced = time in graph.walk(slopes, lambda node: node in found or time.detail not in node.inputs)
+    paced = time in graph.walk([slope], lambda node: node in flat or time.detail not in node.inputs)
     return list(dict.fromkeys(moving)), stops[(span[0] < stops) & (stops < span[1])], paced
 
 
+def _rate(node: Node, rates: Mapping[Node, Node]) -> Node | None:
+    """The derivative in time, if it is flat. Each argument is flat or has a rate."""
+    first, moves = node.args[0], [arg in rates for arg in node.args]
+    if node.op == "take":
+        return graph.take(broadcast(rates[first], first.shape), node.detail)
+    if node.op in ("add", "subtract", "negative"):
+        return apply(node.op, *(rates.get(arg, ZERO) for arg in node.args))
+    if node.op == "where" and not moves[0]:
+        return apply("where", first, *(rates.get(arg, ZERO) for arg in node.args[1:]))
+    if (node.op == "multiply" and not all(moves)) or (node.op == "divide" and not moves[1]):
+        return apply(node.op, *(rates.get(arg, arg) for arg in node.args))
+    return None
+
+
+def _root(step: Node, rates: Mapping[Node, Node], intercepts: Sequence[Node]) -> Node:
+    """When a comparison or a rounding of affine arguments next changes."""
+    speeds = [rates.get(arg, ZERO) for arg in step.args]
+    if step.op == "floor":
+        edge = apply("add", step, apply("less", 0.0, speeds[0]))
+        return apply("divide", apply("subtract", edge, intercepts[0]), speeds[0])
+    return apply("divide", apply("subtract", *intercepts[::-1]), apply("subtract", *speeds))
+
+
 def _changes(step: Node, span: tuple[float, float]) -> Array | None:
-    """Where a function of time alone, such as t % 24 < 1, changes: seen on a fine grid, and narrowed by halving."""
+    """Where a function of time alone, such as sin(t) > 0, changes: seen on a fine grid, and narrowed by halving."""
     order = graph.walk([step], lambda node: node.known)
     if not all(node.known or node.elementwise or node.op == "input" for node in order):
         return None

@@ -5,7 +5,7 @@ It costs one pullback of the right-hand side for each stage, however many states
 
 from typing import Any
 
-from ppl.backend.kernels.native import Pointer, doubles, inlined, kernel, shift
+from ppl.backend.kernels.native import Pointer, call, doubles, inlined, kernel, shift
 from ppl.backend.kernels.ode import tableaus
 from ppl.backend.kernels.ode.forward import EARLIEST, LATEST, LENGTH, MIDWAY, OPENED, STIFF, TIME, margin
 from ppl.backend.kernels.ode.memory import assign, pull_back, slope, weights
@@ -21,8 +21,9 @@ _EXPLICIT, _IMPLICIT = tableaus.EXPLICIT.T.copy(), tableaus.IMPLICIT.T.copy()
 def _add(source: Pointer, target: Pointer, length: int) -> None:
     if length <= 6:  # spared the checks before a vector loop
         for i in range(6):
-            if i < length:
-                target[i] += source[i]
+            if i == length:
+                break
+            target[i] += source[i]
     else:
         for i in range(length):
             target[i] += source[i]
@@ -57,22 +58,27 @@ def _implicit_stages(solver: Any, step: Pointer, carried: Pointer, gradient: Poi
 
 
 @kernel
-def _jump(solver: Any, t: float, state: Pointer, adjoint: Pointer) -> float:
-    """The derivative in the time of a switch: a later one leaves the earlier slope in force for longer."""
+def _jump(solver: Any, step: Pointer, earlier: Pointer, adjoint: Pointer, gradient: Pointer) -> None:
+    """The gradient through the time of the switch that opens `step`: a later one keeps the old slope for longer."""
+    n, t, state, pulled = solver.size, step[TIME], shift(step, STEP_HEAD), doubles(solver.pulled)
     before, after, total = doubles(solver.base), doubles(solver.change), 0.0
     slope(solver, t, state, after)
     solver.earliest = solver.latest = t - margin(t)
     slope(solver, t, state, before)
-    for i in range(solver.size):
+    for i in range(n):
         total += adjoint[i] * (before[i] - after[i])
-    return total
+    weight = shift(weights(solver), n + solver.parameters + int(step[OPENED]))
+    doubles(solver.given)[0], weight[0] = (earlier[EARLIEST] + earlier[LATEST]) / 2, total
+    call(solver.switch_pullback, doubles(solver.point), pulled, solver.switch_pullback_constants, solver.work)
+    weight[0] = 0.0
+    _add(shift(pulled, n), shift(gradient, n), solver.parameters)
 
 
 @kernel
 def differentiate(
     solver: Any, times: Pointer, count: int, seeds: Pointer, tape: Pointer, steps: int, gradient: Pointer
 ) -> None:
-    """Add to `gradient`, which is in the first state, the parameters and the switches. `seeds` is in the outputs."""
+    """Add to `gradient`, which is in the first state and the parameters. `seeds` is in the outputs."""
     n, row = solver.size, count - 1
     adjoint, adjoints, pushes = doubles(solver.state), doubles(solver.adjoints), doubles(solver.pushes)
     # A step's first slope is the last of the step before, which so inherits its gradient.
@@ -119,7 +125,7 @@ def differentiate(
             _pull(solver, t, shift(step, STEP_HEAD), adjoints, gradient)
             _add(adjoints, adjoint, n)
             if step[OPENED] >= 0:
-                gradient[n + solver.parameters + int(step[OPENED])] += _jump(solver, t, shift(step, STEP_HEAD), adjoint)
+                _jump(solver, step, shift(step, -STEP_HEAD - STAGES * n), adjoint, gradient)
     _add(adjoint, gradient, n)
     for early in range(row + 1):
         _add(shift(seeds, early * n), gradient, n)

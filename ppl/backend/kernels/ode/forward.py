@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.backend.kernels.native import Pointer, doubles, inlined, kernel, shift
+from ppl.backend.kernels.native import Pointer, call, doubles, inlined, kernel, shift
 from ppl.backend.kernels.ode.memory import allocate, assign, slope
 from ppl.backend.kernels.ode.steps import dense_weight, explicit_step, fastest_rate, implicit_step, tolerance
 from ppl.backend.kernels.ode.tableaus import IMPLICIT_STAGES, STAGES
@@ -42,6 +42,8 @@ def _next_switch(solver: Any, t: float, end: float, stop: int) -> tuple[float, i
     while stop < solver.stop_count and stops[stop] <= after:
         stop += 1
     until = min(end, stops[stop]) if stop < solver.stop_count else end
+    doubles(solver.given)[0] = after
+    call(solver.switch, doubles(solver.state), switches, solver.switch_constants, solver.work)
     for k in range(solver.switch_count):
         if after < switches[k] < until:
             until, which = switches[k], k
@@ -54,7 +56,7 @@ def _first_length(solver: Any, t: float, span: float) -> float:
     for i in range(solver.size):
         if state[i] != 0:
             rate = max(rate, abs(slopes[i]) / (abs(state[i]) + 1e3 * tolerance(solver, i, state[i], 0.0)))
-    return max(min(span, 2 * solver.rtol**0.2 / (rate + 1 / span)), min(span, 100 * margin(t)))  # type: ignore[no-any-return]
+    return float(min(span, max(2 * solver.rtol**0.2 / (rate + 1 / span), 100 * margin(t))))
 
 
 @kernel
@@ -97,10 +99,10 @@ def integrate(solver: Any, first: Pointer, times: Pointer, count: int, out: Poin
     longest = (end - t) / _FEWEST_PACED if solver.paced else math.inf
     until, h, opened, closing = t, 0.0, AT_STOP, AT_STOP
     steps = attempts = stop = held = 0
-    limit, stiff, rejected = solver.max_steps + count, False, False
+    limit, stiff, rejected = solver.max_steps + count + 8 * solver.stop_count, False, False
     while row < count:
         if t >= until:
-            opened, limit = closing, limit + 8
+            opened = closing
             until, closing, stop = _next_switch(solver, t, end, stop)
             solver.earliest, solver.latest = t + margin(t), until - margin(until)
             slope(solver, t, state, slopes)

@@ -1,4 +1,4 @@
-"""The workspace of one call of the solver, and the two generated functions that it calls."""
+"""The workspace of one call of the solver, and the generated functions that it calls."""
 
 from typing import Any
 
@@ -12,20 +12,21 @@ from ppl.backend.kernels.native import Pointer, call, doubles, inlined, shift
 # Python fills these in, once for each right-hand side.
 FIXED = (
     *("slope", "slope_constants", "pullback", "pullback_constants"),
+    *("switch", "switch_constants", "switch_pullback", "switch_pullback_constants", "switch_count"),
     "report",  # hears of each failure
     *("size", "parameters", "doubles"),  # of the state, of what it depends on, and of the whole workspace
 )
 # These are offsets into the workspace in what Python fills in, and addresses in the workspace's own copy.
 ARRAYS = (
-    *("given", "work"),  # the time, the weights of a pullback, and the parameters; then the functions' own space
+    *("given", "work"),  # the time, a pullback's weights, the parameters, the switches' weights; then scratch space
     *("point", "pulled"),  # a state and the parameters, and the pullback in both
     *("slopes", "adjoints", "pushes"),  # a row for each stage
-    *("state", "peaks", "scales", "base", "change", "pivots"),
+    *("state", "peaks", "scales", "base", "change", "pivots", "switches"),
 )
 SOLVER = np.dtype(
     [
         *((name, np.intp) for name in (*FIXED, *ARRAYS)),
-        *((name, np.intp) for name in ("matrix", "atol", "switches", "switch_count", "stops", "stop_count")),
+        *((name, np.intp) for name in ("matrix", "atol", "stops", "stop_count")),
         *((name, np.intp) for name in ("max_steps", "paced")),
         *((name, np.float64) for name in ("t0", "rtol")),
         *((name, np.float64) for name in ("earliest", "latest")),  # just inside the switches on either side
@@ -51,8 +52,9 @@ solver_at: Any = intrinsic(_solver_at)
 def assign(source: Pointer, target: Pointer, length: int) -> None:
     if length <= 4:  # spared the checks before a vector loop
         for i in range(4):
-            if i < length:
-                target[i] = source[i]
+            if i == length:
+                break
+            target[i] = source[i]
     else:
         for i in range(length):
             target[i] = source[i]

@@ -31,7 +31,7 @@ def _load(solver: Any, own: int) -> bool:
     n, count, values = solver.size, solver.parameters, doubles(own)
     assign(shift(values, n), shift(weights(solver), n), count)
     assign(shift(values, n), shift(doubles(solver.point), n), count)
-    solver.switches, solver.latest = own + 8 * (n + count), solver.t0
+    solver.latest = solver.t0
     undefined = False
     for i in range(n + count):
         undefined |= math.isnan(values[i]) or (i < n and math.isinf(values[i]))
@@ -61,12 +61,12 @@ def _reverse(
 def solve(template: int, source: int, table: Pointer, target: int, seeds: int, gradient: int) -> None:
     mode, systems, room, starts = table[0], table[1], table[2], TABLE_HEAD
     n, rows, out = solver_at(template).size, table[starts + systems], doubles(target)
-    width, pitch = n + solver_at(template).parameters + table[3], TAPE_HEAD + (room + 1) * (STEP_HEAD + STAGES * n)
+    width, pitch = n + solver_at(template).parameters, TAPE_HEAD + (room + 1) * (STEP_HEAD + STAGES * n)
     address = _workspace(template)
     failure = 0 if address else OUT_OF_MEMORY
     if address:
         solver, settings = solver_at(address), source + 8 * systems * width
-        solver.switch_count, solver.stop_count, solver.max_steps, solver.paced = table[3], table[4], table[5], table[6]
+        solver.stop_count, solver.max_steps, solver.paced = table[3], table[4], table[5]
         solver.t0, solver.rtol, solver.atol = doubles(settings)[0], doubles(settings)[1], settings + 16
         solver.stops = solver.atol + 8 * (n + rows)
         for k in range(systems):

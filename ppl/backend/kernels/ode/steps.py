@@ -30,8 +30,9 @@ def combine(base: Pointer, h: float, factors: Any, first: int, last: int, rows: 
     """out = base + h * factors[first:last] @ rows[first:last]"""
     if n <= _FEW:
         for i in range(_FEW):
-            if i < n:
-                out[i] = _combined(base, h, factors, first, last, rows, n, i)
+            if i == n:
+                break
+            out[i] = _combined(base, h, factors, first, last, rows, n, i)
     else:
         for i in range(n):
             out[i] = _combined(base, h, factors, first, last, rows, n, i)

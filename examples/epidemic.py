@@ -4,7 +4,7 @@ import numpy as np
 
 import ppl
 
-POPULATION, LOCKDOWN = 100_000, 25
+POPULATION, LOCKDOWN = 2000, 20
 days = np.arange(1, 61)
 
 
@@ -18,7 +18,7 @@ def infectious(contact, recovery, effect, first):
 
 
 # With plain numbers the solution is an array, so the same function simulates the data.
-counts = np.random.default_rng(1).poisson(infectious(0.45, 0.2, 0.6, 5))
+counts = np.random.default_rng(1).poisson(infectious(0.5, 0.15, 0.5, 5))
 
 m = ppl.Model()
 contact = m.prior("contact", ppl.LogNormal(np.log(0.5), 0.5))

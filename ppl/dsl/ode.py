@@ -41,7 +41,7 @@ def ode(
     atol: Any = 1e-6,
     by: Any = None,
     args: Sequence[Any] = (),
-    max_steps: int = 20_000,
+    max_steps: int = 100_000,
 ) -> Any:
     """Solve dy/dt = rhs(t, y, *args) from y(t0) = y0. The result has a row for each of `times`, shaped like `y0`.
 

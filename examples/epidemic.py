@@ -29,5 +29,5 @@ m.derive("R0", contact / recovery)
 m.observe("counts", ppl.Poisson(infectious(contact, recovery, effect, first)), counts)
 
 fit = m.fit(seed=1)
-print(fit.summary().round(3))
+print(fit.summary().round(3).to_string())
 print(fit.failed_solves)

@@ -48,15 +48,15 @@ class _Announcer(event.Listener):
 
 
 @cache
-def _source_digest(folder: Path) -> str:
-    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _compile(decorator: Any, signature: Any, function: Any, **options: Any) -> Any:
     # Numba notices changes only in an entry point's own file, but it also keys its cache on the name.
     named = FunctionType(function.__code__, function.__globals__)
-    named.__qualname__ += f"_{_source_digest(Path(function.__code__.co_filename).parent)[:16]}"
+    named.__qualname__ += f"_{_source_digest()[:16]}"
     with _LOCK, event.install_listener("numba:compile", _Announcer()):
         try:
             return decorator(signature, error_model="numpy", cache=True, **options)(named)

@@ -6,7 +6,7 @@ import threading
 from functools import cache
 from pathlib import Path
 from types import FunctionType
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
 from numba import types
@@ -18,6 +18,8 @@ from ppl.backend.kernels.native import WORDS
 from ppl.backend.kernels.state import BLOCK, CHAIN
 
 _LOCK = threading.Lock()
+_SAMPLER = "ppl: compiling the sampler for this machine. This takes up to ten seconds, once."
+_SOLVER = "ppl: compiling the ODE solver for this machine. This takes up to half a minute, once."
 # Few plans need these, so each is compiled only when one does.
 TRANSITIONS = {
     state.LOOKAHEAD: lookahead.transition,
@@ -33,15 +35,15 @@ TRANSITIONS = {
 class _Announcer(event.Listener):
     """Numba reports a compilation only when the cache had nothing."""
 
-    announced = False
+    announced: ClassVar[set[str]] = set()
+
+    def __init__(self, notice: str) -> None:
+        self.notice = notice
 
     def on_start(self, _: Any) -> None:
-        if not _Announcer.announced:
-            _Announcer.announced = True
-            print(
-                "ppl: compiling the sampler for this machine. This takes up to ten seconds, once.",
-                file=sys.stderr,
-            )
+        if self.notice not in self.announced:
+            self.announced.add(self.notice)
+            print(self.notice, file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass
@@ -53,11 +55,11 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _compile(decorator: Any, signature: Any, function: Any, **options: Any) -> Any:
+def _compile(decorator: Any, signature: Any, function: Any, notice: str = _SAMPLER, **options: Any) -> Any:
     # Numba notices changes only in an entry point's own file, but it also keys its cache on the name.
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ += f"_{_source_digest()[:16]}"
-    with _LOCK, event.install_listener("numba:compile", _Announcer()):
+    with _LOCK, event.install_listener("numba:compile", _Announcer(notice)):
         try:
             return decorator(signature, error_model="numpy", cache=True, **options)(named)
         except (RuntimeError, OSError):  # no folder is writable, or the disk is full
@@ -101,4 +103,4 @@ def ode_solver() -> Any:
     from ppl.backend.kernels.ode.solve import solve
 
     signature = types.void(types.intp, types.intp, types.CPointer(types.int32), *[types.intp] * 3)
-    return _compile(numba.cfunc, signature, solve)
+    return _compile(numba.cfunc, signature, solve, _SOLVER)

@@ -10,6 +10,7 @@ import numpy as np
 import sympy
 
 from ppl.dsl import indexing
+from ppl.dsl.distributions.tails import written_out
 from ppl.dsl.expression import Expr, as_expr
 from ppl.dsl.model import Statement
 from ppl.errors import ModelError
@@ -21,7 +22,7 @@ Index = tuple[Any, ...]
 # An unnamed array up to this size shows its values.
 _LARGEST_SHOWN = 12
 # SymPy recurses, and writes a shared part out each time it is used, so a user's loop can be too much for it.
-_DEEPEST, _LONGEST = 100, 200_000
+_DEEPEST, _LONGEST, _LONGEST_MASS = 100, 200_000, 2_000
 
 _RELATIONS: dict[str, Any] = {
     "less": sympy.Lt,
@@ -54,6 +55,16 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softplus": lambda x: sympy.log(1 + sympy.exp(x)),
     "logaddexp": lambda a, b: sympy.log(sympy.exp(a) + sympy.exp(b)),
     "normal_cdf": _normal_cdf,
+    "log_complement": lambda x: sympy.log(1 - sympy.exp(x)),
+    "refined": lambda tail, _: tail,
+    "log_hazard_cdf": lambda x: sympy.log(1 - sympy.exp(-sympy.exp(x))),
+    "log_rising_excess": lambda a, n: sympy.loggamma(a + n) - sympy.loggamma(a) - n * sympy.log(a),
+    "log_beta": lambda a, b: sympy.loggamma(a) + sympy.loggamma(b) - sympy.loggamma(a + b),
+    "log_lower_gamma": lambda a, x: sympy.log(sympy.lowergamma(a, x, evaluate=False)) - sympy.loggamma(a),
+    "log_upper_gamma": lambda a, x: sympy.log(sympy.uppergamma(a, x, evaluate=False)) - sympy.loggamma(a),
+    "log_lower_beta": lambda a, b, t: sympy.log(sympy.betainc_regularized(a, b, 0, 1 / (1 + sympy.exp(-t)))),
+    "log_upper_beta": lambda a, b, t: sympy.log(sympy.betainc_regularized(a, b, 1 / (1 + sympy.exp(-t)), 1)),
+    "log_scaled_bessel": lambda x: sympy.log(sympy.besseli(0, x)) - x,
 }
 
 
@@ -214,6 +225,21 @@ class Writer:
         if function in _RELATIONS:
             return sympy.Piecewise((1, _RELATIONS[function](*values)), (0, True))
         return _FUNCTIONS[function](*values)
+
+    def _special(self, index: Index, *args: Expr, function: str, **_: Any) -> Any:
+        return (_FUNCTIONS.get(function) or sympy.Function(function, real=True))(
+            *(self.element(a, index) for a in args)
+        )
+
+    def _log_mass(self, index: Index, *args: Expr, family: Any, **_: Any) -> Any:
+        """A numerical integral, or whatever else is too long to read, is a function of the bounds and parameters."""
+        written = written_out(*args, family=family)
+        if self.can_write(written, _LONGEST_MASS) and not any(x.op == "highest" for x in walk([written])):
+            return self.element(written, index)
+        plain = [arg for arg, name in zip(args[2:], family.parameters, strict=True) if not family.rank(name)]
+        return sympy.Function(f"log_P_{type(family).__name__}", real=True)(
+            *(self.element(arg, index) for arg in (*args[:2], *plain))
+        )
 
     def _reduce(self, index: Index, x: Expr, *, function: str, axis: Any, keepdims: bool, **_: Any) -> Any:
         axes = sorted(range(x.ndim) if axis is None else np.atleast_1d(axis) % x.ndim)

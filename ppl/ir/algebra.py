@@ -41,6 +41,19 @@ where: Any = _opaque("where", lambda *_: sympy.S.Zero, lambda a, *_: where(a, 1,
 times = _opaque("times", lambda _, b: b, lambda a, _: a)
 power: Any = _opaque("power", lambda a, b: times(b, power(a, b - 1)), lambda a, b: times(power(a, b), log(a)))
 sigmoid: Any = _opaque("sigmoid", lambda a: sigmoid(a) * sigmoid(-a))
+# The logarithms of the continued fractions in `fractions`. Each is a known factor over a tail whose slope is the density.
+gamma_fraction: Any = _opaque(
+    "gamma_fraction",
+    _opaque("gamma_fraction_slope"),
+    lambda a, x, upper: (a - x + (2 * upper - 1) * exp(gamma_fraction(a, x, upper))) / x,
+    lambda *_: sympy.S.Zero,
+)
+beta_fraction: Any = _opaque(
+    "beta_fraction",
+    _opaque("beta_fraction_first_slope"),
+    _opaque("beta_fraction_second_slope"),
+    lambda a, b, logit: a * sigmoid(-logit) - b * sigmoid(logit) - exp(beta_fraction(a, b, logit)),
+)
 
 FORMULAS: dict[str, Any] = {
     "add": A + B,
@@ -76,6 +89,8 @@ FORMULAS: dict[str, Any] = {
     "log_gamma": _opaque("log_gamma", digamma)(A),
     "normal_cdf": _opaque("normal_cdf", _normal_density)(A),
     "log_normal_cdf": _opaque("log_normal_cdf", _opaque("inverse_mills"))(A),
+    "gamma_fraction": gamma_fraction(A, B, C),
+    "beta_fraction": beta_fraction(A, B, C),
     "tangent": _opaque("tangent", lambda _: sympy.S.One)(A),
     "finite_or_zero": finite_or_zero(A),
 }

@@ -7,12 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from ppl.ir import fractions
 from ppl.ir.graph import Array, Node, walk
 
 
 def _special(name: str) -> Callable[[Array], Any]:
     # SciPy takes longer to import than most fits take to run, so it waits until it is needed.
     return lambda x: getattr(importlib.import_module("scipy.special"), name)(x)
+
+
+def _sigmoid(x: Array) -> Any:
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
 
 _NUMPY = (
@@ -23,7 +28,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _NUMPY.split()},
     # A product in which a zero on the left wins over an infinity or NaN on the right, as in x log y.
     "times": lambda a, b: np.where(a == 0, 0.0, a * b),
-    "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))),
+    "sigmoid": _sigmoid,
     "softplus": lambda x: np.logaddexp(0, x),
     # Zero, with a derivative of one: it lets a gradient computed elsewhere be handed in.
     "tangent": np.zeros_like,
@@ -33,6 +38,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log_gamma": _special("gammaln"),
     "normal_cdf": _special("ndtr"),
     "log_normal_cdf": _special("log_ndtr"),
+    "gamma_fraction": lambda a, x, upper: fractions.logarithm(fractions.gamma(a, x, upper, None)),
+    "beta_fraction": lambda a, b, t: fractions.logarithm(fractions.beta(a, b, _sigmoid(t), _sigmoid(-t), None)),
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -91,6 +91,7 @@ class Builder:
         self.entry: list[str] = []
         self.declarations: dict[str, None] = {}
         self.negations: dict[str, Value] = {}
+        self.iterated: dict[tuple[str, ...], list[Value]] = {}
         self.count = 0
 
     def _fresh(self) -> str:
@@ -220,7 +221,41 @@ class Builder:
         yield index
         following = index + step
         self.store(following, counter)
-        self.effect(f"br {self.binary('icmp ne', following, stop, 'i1')}, label %{label}, label %{label}.end")
+        self._close_loop(label, self.binary("icmp ne", following, stop, "i1"))
+
+    def iterate(
+        self,
+        name: str,
+        operands: Sequence[Value],
+        state: Sequence[Value],
+        step: Callable[[Sequence[Value]], tuple[Sequence[Value], Value]],
+    ) -> list[Value]:
+        """The state after repeating `step` until no lane of its test holds.
+
+        It is a function, called `name`, of nothing but `operands`, so it is shared and placed as `pure` would place it.
+        """
+        key = (name, *map(str, operands))
+        if key not in self.iterated:
+            depth = max(operand.depth for operand in operands)
+            inner, self.scopes = self.scopes[depth + 1 :], self.scopes[: depth + 1]
+            pointers, label = list(map(self.variable, state)), self._fresh()[1:]
+
+            def read() -> list[Value]:
+                return [self.reload(p, x.kind, x.lanes) for p, x in zip(pointers, state, strict=True)]
+
+            self.scopes.append(_Scope())
+            following, test = step(read())
+            for value, pointer in zip(following, pointers, strict=True):
+                self.store(value, pointer)
+            bits = self.pure(f"bitcast {test} to i{test.lanes}", f"i{test.lanes}", 1, test)
+            again = self.pure(f"icmp ne {bits}, 0", "i1", 1, bits)
+            self._close_loop(label, again)
+            self.iterated[key] = read()
+            self.scopes += inner
+        return self.iterated[key]
+
+    def _close_loop(self, label: str, again: Value) -> None:
+        self.effect(f"br {again}, label %{label}, label %{label}.end")
         body = self.scopes.pop().lines
         self.scopes[-1].lines += [f"br label %{label}", f"{label}:", *body, f"{label}.end:"]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any
 
-from ppl.backend.codegen import vectormath
+from ppl.backend.codegen import fractions, vectormath
 from ppl.backend.codegen.builder import Builder, Value
 
 
@@ -24,6 +24,7 @@ _VECTOR = (
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{name: getattr(vectormath, name) for name in _VECTOR.split()},
     **{name: partial(vectormath.per_lane, name) for name in ("sin", "cos", "tan", "atan2", "erf")},
+    **fractions.FUNCTIONS,
     "less": partial(_comparison, "olt"),
     "less_equal": partial(_comparison, "ole"),
     "equal": partial(_comparison, "oeq"),

@@ -14,8 +14,10 @@ import numpy as np
 from ppl.dsl import axes as labelled
 from ppl.dsl.axes import Axes
 from ppl.dsl.checks import DataChecks, check_support
+from ppl.dsl.distributions import tails
 from ppl.dsl.expression import Expr, as_expr, mention
 from ppl.dsl.math import where
+from ppl.dsl.special import refined
 from ppl.dsl.supports import REAL, Support
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, Shape
@@ -61,7 +63,8 @@ class Distribution:
     - `domains`: the support of each parameter that is not any real number;
     - `support`: that of its values, as an attribute or a property;
     - `formula(x)`: the log density at values in the support;
-    - optionally `draw(noise)`, and `centre()` for a good place to start a chain.
+    - optionally `draw(noise)`, and `centre()` for a good place to start a chain;
+    - optionally `log_cdf_formula(x)` or `log_survival_formula(x)`, or both, in the place of a numerical integral.
     """
 
     domains: ClassVar[dict[str, Support]] = {}
@@ -72,6 +75,8 @@ class Distribution:
     ranks: ClassVar[dict[str, int]] = {}
     # Whether a value's last axis may have any length where the parameters leave it at 1.
     any_length = False
+    # Whether its log survival costs no more than its density.
+    simple_survival = False
 
     def __init__(self, **parameters: Any) -> None:
         family = type(self).__name__
@@ -92,6 +97,37 @@ class Distribution:
 
     def centre(self) -> Any:
         return None
+
+    def log_cdf_formula(self, x: Expr) -> Expr:
+        """log P(X <= x), at values in the support that leave some of it on each side."""
+        raise NotImplementedError
+
+    def log_survival_formula(self, x: Expr) -> Expr:
+        """log P(X > x), at the same values."""
+        raise NotImplementedError
+
+    def interval_formula(self, lower: Expr, upper: Expr) -> Expr:
+        """log P(lower < X <= upper), for a family that has a better way than the difference of its tails."""
+        raise NotImplementedError
+
+    def integral(self, lower: Expr, upper: Expr) -> Expr:
+        """The log probability of an interval within the support, for a family that defines neither tail."""
+        return tails.numerical(self, lower, upper)
+
+    def mass_formula(self, lower: Expr, upper: Expr) -> Expr:
+        """What `log_mass` computes. A family that is built from others defines it from their `log_mass`.
+
+        The bounds may be infinite, outside the support or out of order. For a discrete family they are whole.
+        """
+        return tails.from_tails(self, lower, upper)
+
+    def quantile(self, below: Expr, above: Expr) -> Expr:
+        """The value with these log probabilities below and above it. Only the smaller of them need be exact."""
+        return tails.bisected(self, below, above)
+
+    def log_mass(self, lower: Any = None, upper: Any = None) -> Expr:
+        """log P(lower <= X <= upper), as an expression. None leaves a side open."""
+        return tails.log_mass(self, lower, upper)
 
     def domain(self, name: str) -> Support:
         return self.domains.get(name, REAL)
@@ -193,6 +229,23 @@ class Distribution:
         if density.owner is not None:
             return density
         return np.where(np.isnan(evaluate(x.node)).any(events), np.nan, evaluate(density.node))[()]
+
+    def log_cdf(self, x: Any) -> Any:
+        """log P(X <= x), exact far into both tails. It is an expression or an array, as `log_density` is."""
+        return self._log_tail(as_expr(x), 0)
+
+    def log_survival(self, x: Any) -> Any:
+        """log P(X > x), exact far into both tails. It is an expression or an array, as `log_density` is."""
+        return self._log_tail(as_expr(x), 1)
+
+    def _log_tail(self, x: Expr, side: int) -> Any:
+        self._check_alone()
+        sides = tails.both(self, x)
+        value = sides[side] if tails.has_tails(self) else refined(sides[side], sides[1 - side])
+        value = where(self.is_defined(), value, -np.inf)
+        if value.owner is not None:
+            return value
+        return np.where(np.isnan(evaluate(x.node)), np.nan, evaluate(value.node))[()]
 
     def sample(self, shape: int | Shape | None = None, *, seed: Any = None) -> Array:
         """Independent draws. `shape` is their whole shape, by default that of the parameters."""

@@ -3,11 +3,12 @@
 import math
 from typing import Any
 
+from ppl.dsl.distributions import tails
 from ppl.dsl.distributions.base import Distribution, Noise
-from ppl.dsl.distributions.real import log_gamma
-from ppl.dsl.expression import Expr, as_expr
-from ppl.dsl.math import log, sigmoid
-from ppl.dsl.supports import POSITIVE, Support
+from ppl.dsl.expression import Expr, as_expr, call
+from ppl.dsl.math import arctan2, cos, exp, log, log1p, logit, maximum, minimum, sigmoid, sin, sqrt, where
+from ppl.dsl.special import log_add, log_gamma, log_lower_beta, log_scaled_bessel, log_upper_beta, refined
+from ppl.dsl.supports import NON_NEGATIVE, POSITIVE, Support
 
 
 class _Interval(Distribution):
@@ -42,17 +43,66 @@ class Unnormalised(Flat):
     """The prior of `ppl.sample`. The user's density is all there is, so its integral has a meaning."""
 
 
-class Uniform(_Interval):
-    """The uniform distribution between finite bounds."""
+class _Even(_Interval):
+    """A family that is uniform on some scale."""
 
     def __init__(self, lower: Any, upper: Any) -> None:
         super().__init__(lower=lower, upper=upper)
+
+    def distance(self, low: Expr, high: Expr) -> Expr:
+        raise NotImplementedError
+
+    def _tails(self, x: Expr) -> tuple[Expr, Expr]:
+        whole = log(self.distance(self["lower"], self["upper"]))
+        return log(self.distance(self["lower"], x)) - whole, log(self.distance(x, self["upper"])) - whole
+
+    def log_cdf_formula(self, x: Expr) -> Expr:
+        return refined(*self._tails(x))
+
+    def log_survival_formula(self, x: Expr) -> Expr:
+        return refined(*self._tails(x)[::-1])
+
+
+class Uniform(_Even):
+    """The uniform distribution between finite bounds."""
+
+    def distance(self, low: Expr, high: Expr) -> Expr:
+        return high - low
 
     def formula(self, x: Expr) -> Expr:
         return -log(self["upper"] - self["lower"])
 
     def draw(self, noise: Noise) -> Expr:
         return self["lower"] + (self["upper"] - self["lower"]) * noise.uniform()
+
+    def quantile(self, below: Expr, above: Expr) -> Expr:
+        width = self["upper"] - self["lower"]
+        return where(below < above, self["lower"] + width * exp(below), self["upper"] - width * exp(above))
+
+
+class LogUniform(_Even):
+    """The distribution between positive bounds whose logarithm is uniform."""
+
+    def domain(self, name: str) -> Support:
+        return POSITIVE if name == "lower" else super().domain(name)
+
+    def distance(self, low: Expr, high: Expr) -> Expr:
+        return where(high < 2 * low, log1p((high - low) / low), log(high) - log(low))
+
+    def formula(self, x: Expr) -> Expr:
+        return -log(x) - log(log(self["upper"]) - log(self["lower"]))
+
+    def _of_logarithm(self) -> Uniform:
+        return Uniform(log(self["lower"]), log(self["upper"]))
+
+    def draw(self, noise: Noise) -> Expr:
+        return minimum(maximum(exp(self._of_logarithm().draw(noise)), self["lower"]), self["upper"])
+
+    def centre(self) -> Expr:
+        return sqrt(self["lower"]) * sqrt(self["upper"])
+
+    def quantile(self, below: Expr, above: Expr) -> Expr:
+        return exp(self._of_logarithm().quantile(below, above))
 
 
 class Beta(Distribution):
@@ -73,3 +123,52 @@ class Beta(Distribution):
 
     def centre(self) -> Expr:
         return self["a"] / (self["a"] + self["b"])
+
+    def log_cdf_formula(self, x: Expr) -> Expr:
+        return log_lower_beta(self["a"], self["b"], logit(x))
+
+    def log_survival_formula(self, x: Expr) -> Expr:
+        return log_upper_beta(self["a"], self["b"], logit(x))
+
+
+def _wrapped(angle: Expr) -> Expr:
+    return angle - 2 * math.pi * call("floor", angle / (2 * math.pi) + 0.5)
+
+
+class VonMises(Distribution):
+    """The von Mises distribution of an angle from -pi to pi, with mean direction `loc` and concentration `kappa`."""
+
+    domains = {"kappa": NON_NEGATIVE}
+    support = Support(-math.pi, math.pi)
+    # Each proposal is accepted with a chance of at least 0.65.
+    _PROPOSALS = 32
+
+    def __init__(self, loc: Any, kappa: Any) -> None:
+        super().__init__(loc=loc, kappa=kappa)
+
+    def formula(self, x: Expr) -> Expr:
+        kappa = self["kappa"]
+        return -2 * kappa * sin(0.5 * (x - self["loc"])) ** 2 - (log_scaled_bessel(kappa) + math.log(2 * math.pi))
+
+    def centre(self) -> Expr:
+        return 0.999 * _wrapped(self["loc"])
+
+    def integral(self, lower: Expr, upper: Expr) -> Expr:
+        """On each side of its lowest point, the density has a single peak."""
+        trough = _wrapped(self["loc"] + math.pi)
+        inside = (lower < trough) & (trough < upper)
+        first = tails.numerical(self, lower, where(inside, trough, upper))
+        return where(inside, log_add(first, tails.numerical(self, trough, upper)), first)
+
+    def draw(self, noise: Noise) -> Expr:
+        """The first accepted proposal of Best and Fisher's wrapped Cauchy, in forms that hold at any concentration."""
+        kappa, many = maximum(self["kappa"], 1e-100), noise.over((self._PROPOSALS, *noise.shape))
+        # Their r is 1 + excess, and a proposal's cosine is 1 - drop.
+        excess = 1 / (2 * kappa) + 1 / (2 * kappa * (sqrt(1 + 4 * kappa**2) + 2 * kappa))
+        half = (many.uniform() - 0.5) * math.pi
+        sine, cosine = sqrt(excess) * sin(half), sqrt(excess + 2) * cos(half)
+        drop = 2 * sine**2 / (sine**2 + cosine**2)
+        c = kappa * (excess + drop)
+        accepted = log(many.uniform()) <= log(c) + 1 - c
+        chosen = where(accepted & (accepted.cumsum(0) == 1), 2 * arctan2(sine, cosine), 0.0)
+        return _wrapped(self["loc"] + chosen.sum(0))

@@ -22,10 +22,12 @@ from ppl.ir.graph import Array
 from ppl.results import convergence, estimates, export
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.evidence import Evidence, evidence
+from ppl.results.hidden import hidden_labels
 from ppl.results.variables import Labels
 
 # A derived quantity larger than this is left out unless it is named.
 LARGEST_UNNAMED = 1000
+_LABELS = 4  # the purpose of their random numbers
 
 Names = str | Iterable[str] | None
 
@@ -111,6 +113,11 @@ class Fit:
         columns = [*COLUMNS[:2], f"{ends}_lb", f"{ends}_ub", *COLUMNS[2:]]
         rows = [row for name in chosen for row in self._labels(name).rows()]
         return pd.DataFrame(np.hstack(blocks).T if blocks else None, index=rows, columns=columns, dtype=float)
+
+    def labels(self, name: str) -> xarray.DataArray:
+        """For a `Mixture`, `ZeroInflated` or `HiddenMarkov` variable: a draw of its hidden labels for each draw."""
+        rng = self._settings.generators(1, _LABELS)[0]
+        return export.labelled(*hidden_labels(self._compiler, name, self._trace, rng))
 
     def expect(self, function: Callable[["Fit"], Any]) -> estimates.Estimate:
         """The posterior mean of `function(draws)`, as `.value`, with its Monte Carlo standard `.error`.

@@ -4,9 +4,18 @@ import typing
 
 from ppl.backend.samplers import ADVI, HMC, NUTS, SMC, Conditional, Ensemble, LookAhead, Metropolis, Population
 from ppl.dsl.distributions.base import Distribution
-from ppl.dsl.distributions.bounded import Beta, Flat, Uniform
+from ppl.dsl.distributions.bounded import Beta, Flat, LogUniform, Uniform, VonMises
 from ppl.dsl.distributions.categories import Categorical, Dirichlet, Multinomial, OrderedLogistic
-from ppl.dsl.distributions.discrete import Bernoulli, Binomial, DiscreteUniform, Poisson
+from ppl.dsl.distributions.censored import between
+from ppl.dsl.distributions.discrete import (
+    Bernoulli,
+    BetaBinomial,
+    Binomial,
+    DiscreteUniform,
+    Geometric,
+    NegativeBinomial,
+    Poisson,
+)
 from ppl.dsl.distributions.hidden_markov import HiddenMarkov
 from ppl.dsl.distributions.mixtures import Mixture, ZeroInflated
 from ppl.dsl.distributions.positive import (
@@ -17,9 +26,12 @@ from ppl.dsl.distributions.positive import (
     HalfStudentT,
     InverseGamma,
     LogNormal,
+    Pareto,
+    Weibull,
 )
-from ppl.dsl.distributions.real import Cauchy, Laplace, Logistic, Normal, StudentT
+from ppl.dsl.distributions.real import Cauchy, Gumbel, Laplace, Logistic, Normal, SkewNormal, StudentT
 from ppl.dsl.distributions.series import AutoRegressive, GaussianRandomWalk
+from ppl.dsl.distributions.truncated import Truncated
 from ppl.dsl.distributions.vectors import Ordered, ZeroSumNormal
 from ppl.dsl.math import (
     abs,
@@ -52,6 +64,7 @@ from ppl.dsl.math import (
     where,
     xlogy,
 )
+from ppl.dsl.ode import ode
 from ppl.dsl.recurrence import scan
 from ppl.dsl.supports import Support
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
@@ -82,6 +95,7 @@ __all__ = [
     "AutoRegressive",
     "Bernoulli",
     "Beta",
+    "BetaBinomial",
     "Binomial",
     "Categorical",
     "Cauchy",
@@ -95,6 +109,8 @@ __all__ = [
     "Flat",
     "Gamma",
     "GaussianRandomWalk",
+    "Geometric",
+    "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "HalfStudentT",
@@ -102,6 +118,7 @@ __all__ = [
     "InverseGamma",
     "Laplace",
     "LogNormal",
+    "LogUniform",
     "Logistic",
     "LookAhead",
     "MarkovChain",
@@ -110,19 +127,26 @@ __all__ = [
     "Model",
     "ModelError",
     "Multinomial",
+    "NegativeBinomial",
     "Normal",
     "Ordered",
     "OrderedLogistic",
+    "Pareto",
     "Poisson",
     "Population",
     "SamplingError",
+    "SkewNormal",
     "StudentT",
     "Support",
+    "Truncated",
     "Uniform",
+    "VonMises",
+    "Weibull",
     "ZeroInflated",
     "ZeroSumNormal",
     "abs",
     "arctan2",
+    "between",
     "concatenate",
     "cos",
     "cumsum",
@@ -139,6 +163,7 @@ __all__ = [
     "mean",
     "minimum",
     "normal_cdf",
+    "ode",
     "sample",
     "scan",
     "sigmoid",

@@ -4,6 +4,7 @@ The inverse mass S solves S Cov(g) S = Cov(x) (Seyboldt, Carlson and Carpenter, 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,8 +49,18 @@ def step_cost(operations: int, size: int) -> int:
     return operations + _STEP_COST + _STEP_COST_PER_VALUE * size
 
 
-def estimate(positions: Array, gradients: Array, previous: Array, cost: int, allowance: float) -> Metric:
-    """From (chain, draw, value) arrays, spending about `allowance` operations. `previous` is the last scale."""
+def estimate(
+    positions: Array,
+    gradients: Array,
+    previous: Array,
+    cost: int,
+    allowance: float,
+    hints: Callable[[Array], Array] | None = None,
+) -> Metric:
+    """From (chain, draw, value) arrays, spending about `allowance` operations. `previous` is the last scale.
+
+    `hints` gives, for a scale, rows that span directions worth a look, found by other means than these draws.
+    """
     x, g = (a - a.mean(axis=1, keepdims=True) for a in (positions, gradients))
     spread, steepness = (np.sqrt(np.einsum("cdv,cdv->v", a, a)) for a in (x, g))
     # A constant gradient says nothing of scale, and neither does a chain that never moved.
@@ -67,11 +78,18 @@ def estimate(positions: Array, gradients: Array, previous: Array, cost: int, all
         noise = 0.5 * math.sqrt(size / len(x))
     else:
         # Few draws for so many values invent directions, so each must show again in draws that did not choose it.
-        cut = 2 * len(x) // 3
+        basis = np.linalg.qr(hints(scale).T)[0] if hints else np.empty((size, 0))
+        hinted = _stretches(x @ basis, g @ basis) if basis.size else (np.empty((0, 0)), np.empty(0))
+        x, g, cut = x - x @ basis @ basis.T, g - g @ basis @ basis.T, 2 * len(x) // 3
         rows = slice(0, cut, 1 if size <= span else -(-2 * cut // span))
         directions, stretches = _stretches(x[rows], g[rows])
         again = np.sqrt(np.linalg.norm(x[cut:] @ directions.T, axis=0) / np.linalg.norm(g[cut:] @ directions.T, axis=0))
         stretches = np.clip(np.nan_to_num(again, nan=1.0), np.minimum(stretches, 1), np.maximum(stretches, 1))
+        apart = np.abs(directions @ basis).max(axis=1, initial=0) < 1e-6
+        directions, stretches = (
+            np.vstack([hinted[0] @ basis.T, directions[apart]]),
+            np.append(hinted[1], stretches[apart]),
+        )
         noise = 0.15
     kept = _worth_keeping(stretches, noise, size, cost)
     return Metric(scale, directions[kept], stretches[kept])

@@ -14,7 +14,7 @@ _NUDGE, _MOST_ITERATIONS, _TOLERANCE = 1e-4, 30, 0.05
 
 
 def ridges(gradients: Callable[[Array], Array], points: Array, scale: Array, shared: Array) -> Array:
-    """A row for each of the values `shared`, in units of `scale`. H is the mean curvature at `points`."""
+    """Rows that span the values `shared` and their ridges, in units of `scale`. H is the mean curvature at `points`."""
     here = gradients(points)
 
     def curved(rows: Array) -> Array:
@@ -24,7 +24,7 @@ def ridges(gradients: Callable[[Array], Array], points: Array, scale: Array, sha
 
     found, residuals = np.zeros((2, len(shared), scale.size))
     residuals[np.arange(len(shared)), shared] = 1
-    ways, going = residuals.copy(), np.arange(len(shared))
+    axes, ways, going = residuals.copy(), residuals.copy(), np.arange(len(shared))
     for _ in range(_MOST_ITERATIONS):
         pushed, before = curved(ways[going]), np.square(residuals[going]).sum(axis=1)
         curvatures = (ways[going] * pushed).sum(axis=1)
@@ -41,4 +41,4 @@ def ridges(gradients: Callable[[Array], Array], points: Array, scale: Array, sha
         ways[going] = residuals[going] + (after / before)[:, None] * ways[going]
         if not (going := going[after > _TOLERANCE**2]).size:
             break
-    return np.asarray(found[found.any(axis=1)])
+    return np.vstack([axes, found[np.isfinite(found).all(axis=1) & (np.count_nonzero(found, axis=1) > 1)]])

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.backend import approximate, crowds, smc
+from ppl.backend import approximate, crowds, selection, smc
 from ppl.backend.assemble import Target, planned
-from ppl.backend.blocks import KERNEL_NAMES, Blocks
+from ppl.backend.blocks import Blocks
 from ppl.backend.build import Compiler
 from ppl.backend.callbacks import counting
 from ppl.backend.chains import Statistics
@@ -89,7 +89,7 @@ def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, setti
         outcome.trace,
         _combined(blocks, outcome.statistics, outcome.trace.shape[:2]),
         outcome.warmup,
-        [Kernel(b.spec.names, KERNEL_NAMES[b.kind], b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
+        [Kernel(b.spec.names, b.kernel_name, b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
         {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
         outcome.findings + _failure_findings(job.failed_solves),
         requests[0].sampler.temperature,
@@ -131,7 +131,11 @@ def _markov_chains(job: Job, init: Init) -> Outcome:
     spacing, findings = crowds.gather(job, chains, starts)
     job.expect(settings.draws * thin * (spacing - 1))
     job.start_sampling()
-    return Outcome(chains, *chains.sample(settings.draws, thin * spacing), warm_up.done, findings)
+    trace, statistics = chains.sample(settings.draws, thin * spacing)
+    if selection.give_up_hmc(chains.blocks, statistics):
+        job.expect(settings.draws * thin * spacing)
+        trace, statistics = chains.sample(settings.draws, thin * spacing)
+    return Outcome(chains, trace, statistics, warm_up.done, findings)
 
 
 def _check_defined(target: Target, trace: Array) -> None:

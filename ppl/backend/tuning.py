@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,13 @@ from ppl.backend.blocks import Blocks, assign
 from ppl.backend.chains import Chains, Window
 from ppl.backend.kernels import state
 from ppl.backend.own_kernels import use_own_kernel
+from ppl.backend.ridges import ridges
 from ppl.backend.rows import map_rows
 from ppl.backend.standardize import restandardize
+from ppl.ir.graph import Array
 
 _FEWEST_TO_JUDGE = 25
+_FEW, _MOST_SHARED, _LARGE = 4, 12, 300
 
 
 class Tuner:
@@ -29,6 +33,9 @@ class Tuner:
         self._most_steps, self.widening = 1.0, False
         # How far apart two typical log densities may be: their sd is about sqrt(size / 2).
         self._tolerance = 3 + 3 * math.sqrt(block.size / 2)
+        # The few values that stand apart from the arrays of a large block.
+        small = [block.code.layout.part(name) for name, x in block.code.unknowns.items() if x.size <= _FEW]
+        self._shared = np.r_[:0, *small][: _MOST_SHARED * (block.size >= _LARGE and not block.shared)]
         if block.discrete:
             use_own_kernel(block)
         elif not block.spec.smooth:
@@ -80,7 +87,10 @@ class Tuner:
             if block.spec.smooth:
                 # Fitting a metric may cost as much as some dozens of draws.
                 allowance = 60 * len(company) * self._most_steps * block.cost
-                fitted = metric.estimate(positions, window.gradients[company], previous, block.cost, allowance)
+                hints = (
+                    partial(self._ridges, positions[:, -1:-9:-4]) if self._shared.size and len(companies) == 1 else None
+                )
+                fitted = metric.estimate(positions, window.gradients[company], previous, block.cost, allowance, hints)
             elif block.discrete:
                 fitted = spread.diagonal(positions - positions.mean(axis=1, keepdims=True), previous)
             else:
@@ -92,6 +102,10 @@ class Tuner:
         for chain, leader in zip(itertools.chain(*lost), itertools.cycle(companies[-1])):
             block.follow(chain, leader)
         block.records["adapted"] = 0
+
+    def _ridges(self, points: Array, scale: Array) -> Array:
+        gradients = partial(map_rows, self.block.code.density, work=int(self.chains.work[0]))
+        return ridges(gradients, points.reshape(-1, scale.size), scale, self._shared)
 
     def _lost(self, window: Window, companies: list[list[int]]) -> list[list[int]]:
         """The companies in a local mode of negligible mass, by Laplace's estimate: density times volume.

@@ -27,6 +27,7 @@ _LONGEST = 1500
 _HIGHER_TARGETS = (0.9, 0.95)
 # Warm-up is too short to meet a rare divergence, but it meets the near misses that go with one.
 _RARE = 0.004
+_MANY, _LONGEST_TIME = 1000, 6.0
 _FEW_STEPS, _LARGEST_RETRIED = 20, 8
 
 
@@ -34,6 +35,11 @@ def _is_easy(window: Window) -> bool:
     """Whether trajectories are short already, in a block too large to finish early with independent proposals."""
     is_large = window.positions.shape[2] > selection.LARGEST_INDEPENDENT
     return is_large and bool(window.statistics["n_steps"].mean() < _FEW_STEPS)
+
+
+def _is_cut_short(window: Window, max_depth: int) -> bool:
+    found = window.statistics
+    return bool(np.mean(found["reached_max_treedepth"] * (found["tree_depth"] >= max_depth)) > 0.1)
 
 
 class WarmUp:
@@ -109,7 +115,7 @@ class WarmUp:
             windows = self._window(draws, depth)
             unsettled = self._rising(windows) or any(
                 np.abs(np.log(tuner.block.scales / old)).max() > math.log(3)
-                or window.statistics["reached_max_treedepth"].mean() > 0.1
+                or _is_cut_short(window, tuner.block.spec.settings.max_depth)
                 for tuner, old, window in zip(self.tuners, before, windows, strict=True)
                 if tuner.block.spec.smooth
             )
@@ -152,6 +158,10 @@ class WarmUp:
 
     def _advance(self, mode: int, draws: int, depth: int = DEEPEST_TREE) -> list[Window]:
         self._limit_depth(depth)
+        for block in (block for block in self.chains.blocks if block.spec.choose and block.size >= _MANY):
+            # Among so many values, NUTS waits for the widest few to turn, long after the rest have been explored.
+            enough = np.ceil(np.log2(_LONGEST_TIME / np.maximum(block.records["step_size"], 1e-9)))
+            block.records["max_depth"] = np.minimum(block.records["max_depth"], np.maximum(enough, _EXPLORATION_DEPTH))
         self.done += draws
         return self.chains.adapt(mode, draws)
 

@@ -299,6 +299,20 @@ def test_a_latent_series_is_integrated_out(prior):
     assert_moments(m.fit(seed=1)["sd"], weights @ sds, math.sqrt(weights @ sds**2 - (weights @ sds) ** 2))
 
 
+def test_mixtures_can_be_truncated_and_censored():
+    lives = ppl.Mixture([0.3, 0.7], ppl.Exponential(rate=[1, 0.1]))
+    m = ppl.Model()
+    m.prior("t", ppl.Uniform(0, 1))
+    m.observe("censored", lives, ppl.between([2, 3], [2, np.inf]))
+    m.observe("counts", ppl.Truncated(ppl.ZeroInflated(0.2, ppl.Poisson(3)), upper=2), 0)
+    exact = np.log([0.3 * np.exp(-2) + 0.07 * np.exp(-0.2), 0.3 * np.exp(-3) + 0.7 * np.exp(-0.3)]).sum()
+    exact += np.log((0.2 + 0.8 * np.exp(-3)) / (0.2 + 0.8 * stats.poisson.cdf(2, 3)))
+    assert m.log_density({"t": 0.5}) == pytest.approx(exact)
+    cut = ppl.Truncated(lives, lower=5).sample((4, 2000), seed=1)
+    share = special.softmax(np.log([0.3, 0.7]) - [5, 0.5])
+    assert_moments(cut, 5 + share @ [1, 10], math.sqrt(share @ [2, 200] - (share @ [1, 10]) ** 2))
+
+
 REFUSED = [
     (lambda m: m.observe("y", ppl.Mixture([0.5, 0.6], ppl.Normal([0, 1], 1)), 1.0), "sums to 1"),
     (lambda m: m.observe("y", ppl.Mixture([0.5, 0.5], ppl.Normal([0, 1, 2], 1)), 1.0), "2 components, but 3"),

@@ -128,10 +128,21 @@ def test_a_hidden_chain_runs_on_through_a_skipped_time():
 def test_a_skipped_predictor_spoils_what_reads_it_unless_that_skips_too():
     m = ppl.Model()
     x = m.observe("x", ppl.Normal(m.prior("mean", ppl.Normal(0, 1)), 1), [1, NAN], missing="skip")
-    with pytest.raises(ppl.ModelError, match="missing value.*row 1"):
+    with pytest.raises(ppl.ModelError, match=r"missing value.*row 1"):
         m.observe("y", ppl.Normal(x, 1), [1, 2])
     m.observe("y", ppl.Normal(x, 1), [1, 2], missing="skip")
     assert m.log_density({"mean": 0}) == pytest.approx(stats.norm.logpdf([0, 1, 0]).sum())
+
+
+@pytest.mark.parametrize("missing", ["skip", "impute"])
+def test_gaps_among_censored_and_truncated_rows(missing):
+    m = ppl.Model()
+    dist = ppl.Truncated(ppl.Exponential(rate=m.prior("rate", ppl.Gamma(2, rate=1))), lower=[0, 1, 2, 1, 0])
+    m.observe("y", dist, ppl.between([3, NAN, 4, 2, 1], [3, NAN, np.inf, 2, NAN]), missing=missing)
+    fit = m.fit(seed=1)
+    assert_moments(fit["rate"], 4 / 7, 2 / 7)
+    if missing == "impute":
+        assert_moments((fit["y_missing"] - [1, 0]) * fit["rate"], 1, 1)
 
 
 REFUSED = [

@@ -9,9 +9,9 @@ from ppl.backend.approximate import advi, draws, laplace, pathfinder
 from ppl.backend.approximate.density import Density
 from ppl.backend.approximate.pareto import LARGEST_FAIR_K
 from ppl.backend.gradient_check import check_gradients
-from ppl.backend.initialize import starting_points
 from ppl.backend.job import Job, Outcome
 from ppl.backend.samplers import ADVI, Pathfinder
+from ppl.backend.scouting import scouted
 from ppl.ir.graph import Array
 
 _FEWEST_STARTS, _MOST_STARTS = 4, 16
@@ -21,10 +21,10 @@ _LEAST_FAIR_SHARE = 0.25
 
 
 def run(job: Job, init: Sequence[Mapping[str, Array]]) -> Outcome:
-    target, settings, sampler = job.target, job.settings, job.target.scheme.sole
+    settings, sampler = job.settings, job.target.scheme.sole
     density, (rng,) = Density(job), settings.generators(1, _FITTING)
     count = min(max(settings.chains, _FEWEST_STARTS), _MOST_STARTS)
-    starts = starting_points(target, init, settings.generators(count, _STARTS))
+    starts = scouted(job, init, settings.generators(count, _STARTS))
     chains = job.chains(starts[0], settings.generators(settings.chains))
     job.populate(chains, settings.draws)
     job.expect(settings.draws)

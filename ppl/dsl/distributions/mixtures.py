@@ -158,6 +158,10 @@ class Mixture(Hidden):
         joint = self._joint(x)
         return call("logaddexp", *joint) if len(joint) == 2 else logsumexp(stack(joint), 0)
 
+    def mass_formula(self, lower: Expr, upper: Expr) -> Expr:
+        pairs = zip(self._log_weights(), self.components(), strict=True)
+        return logsumexp(stack([weight + part.log_mass(lower, upper) for weight, part in pairs]), 0)
+
     def probabilities(self, x: Any) -> Expr:
         x = as_expr(x)
         return softmax(stack(self._joint(x), -1) + np.zeros((*self.label_shape(x.shape), 1)))

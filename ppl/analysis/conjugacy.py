@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from ppl.analysis import cut_normal
 from ppl.analysis.conditionals import Addend, Conditional, Declined
 from ppl.analysis.elements import accumulate, by_rows, only_read, summands
 from ppl.analysis.statistics import cases, statistics
@@ -70,7 +71,7 @@ class _Family:
     name: str
     support: str
     statistics: tuple[str, ...]
-    solve: Callable[..., Solved]
+    solve: Callable[..., Solved] | None
 
 
 _FAMILIES = (
@@ -80,6 +81,8 @@ _FAMILIES = (
     _Family("Beta", "(0, 1)", ("log(x)", "log(1 - x)"), _beta),
     _Family("Dirichlet", "the simplex", ("log(x)",), _dirichlet),
 )
+# It comes last, on any interval whose bounds are known.
+_CUT_NORMAL = _Family(cut_normal.NAME, "an interval", ("x", "x**2"), None)
 
 
 def support_name(support: Support) -> str:
@@ -96,14 +99,19 @@ def support_name(support: Support) -> str:
     return names.get((ends[0], ends[3]), f"({ends[0]:g}, {ends[3]:g})") if uniform else "intervals that differ"
 
 
-def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Conditional:
-    """The conditional of `x`, from all the addends that read it. Raises Declined with what spoils it."""
+def conjugate(prior: Statement, x: Node, addends: Sequence[Addend], *, asked: bool = False) -> Conditional:
+    """The conditional of `x`, from all the addends that read it. Raises Declined with what spoils it.
+
+    Unless the user `asked` for Gibbs steps, it also declines a truncated normal that would not help.
+    """
     assert prior.dist is not None
     support = support_name(prior.dist.support)
     families = [family for family in _FAMILIES if family.support == support]
+    if prior.dist.support.is_interval and not prior.dist.support.inputs() and support != "the real line":
+        families.append(_CUT_NORMAL)
     if not families:
         raise Declined(f"no conjugate family has its support, {support}")
-    real, unit = support == "the real line", support in ("(0, 1)", "the simplex")
+    positive_x, unit = prior.dist.support.range()[0] >= 0, support in ("(0, 1)", "the simplex")
     pending: dict[str, list[tuple[Node, Node, graph.Shape]]] = defaultdict(list)
     rest: list[Node] = []
     for addend in addends:
@@ -111,7 +119,7 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Condition
         elements = frozenset(placeholder.detail for placeholder in rows.reads)
         for assumed, body in cases(rows.body, elements, addend.source):
             read = only_read(rows, body, addend.source)
-            found = statistics(body, read[0], addend.source, positive=not real, unit=unit) if read else {"1": body}
+            found = statistics(body, read[0], addend.source, positive=positive_x, unit=unit) if read else {"1": body}
             for statistic, coefficient in found.items():
                 for condition, holds in assumed:
                     coefficient = apply("where", condition, *((coefficient, ZERO) if holds else (ZERO, coefficient)))
@@ -121,14 +129,22 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend]) -> Condition
                     rest += summands(coefficient, rows.shape)
                     continue
                 if not any(statistic in family.statistics for family in families):
-                    raise Declined(_mismatch(statistic, addend.source, families))
+                    raise Declined(_mismatch(statistic, addend.source, families, support))
                 families = [family for family in families if statistic in family.statistics]
                 pending[statistic].append((coefficient, read[1], rows.shape))
 
     family = families[0]
     draw = Conditional((prior.name,), family.name)
     totals = [add_all(accumulate(*each, x.shape) for each in pending[statistic]) for statistic in family.statistics]
-    value, normaliser, positive = family.solve(draw, *(broadcast(total, x.shape) for total in totals))
+    totals = [broadcast(total, x.shape) for total in totals]
+    if family.solve is None:
+        if not pending["x**2"]:
+            raise Declined(f"no conjugate family has its density on its support, {support}")
+        draw = cut_normal.cut_normal(prior, x, addends, *totals)
+        if not asked:
+            cut_normal.check_worthwhile(x, addends, draw)
+        return draw
+    value, normaliser, positive = family.solve(draw, *totals)
     for parameter in positive:
         if parameter.known and (improper := ~(evaluate(parameter) > 0)).any():
             raise ModelError(
@@ -145,7 +161,9 @@ def _check_possible(constant: Node, source: str, name: str) -> None:
         raise ModelError(f"{source!r} is impossible{row_of(first_true(impossible))}, whatever {name!r} is.")
 
 
-def _mismatch(statistic: str, source: str, families: Sequence[_Family]) -> str:
+def _mismatch(statistic: str, source: str, families: Sequence[_Family], support: str) -> str:
+    families = [family for family in families if family is not _CUT_NORMAL] or families
+    place = f" on {support}" if families == [_CUT_NORMAL] else ""
     wanted = " or ".join(f"{' and '.join(family.statistics)} ({family.name})" for family in families)
     shown = f"a term in {statistic}" if len(statistic) < 24 and "c" not in statistic else "another function of x"
-    return f"{source!r} adds {shown}, where a conjugate conditional has only {wanted}"
+    return f"{source!r} adds {shown}, where a conjugate conditional{place} has only {wanted}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ppl.analysis.compress import split
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Array, Node, Shape, positions, walk
@@ -15,6 +16,7 @@ from ppl.ir.rewrite import apply, broadcast, substitute
 from ppl.ir.whole import whole_range
 
 _MONOTONE = frozenset({"input", "take", "exp", "sqrt", "sigmoid", "multiply", "divide"})
+_MOST_KINDS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,27 @@ class Term:
     def addends(self) -> list[Node]:
         """Arrays whose elements add up to the term."""
         size = math.prod(self.shape)
-        return [apply("multiply", self.density, size / self.density.size), *self.guards()] if size else []
+        return [*_by_kind(apply("multiply", self.density, size / self.density.size)), *self.guards()] if size else []
+
+
+def _by_kind(root: Node) -> list[Node]:
+    """Rows of a few kinds, such as exact and censored, as separate addends: a sum does not need them in order."""
+    parts = split([root])
+    if not any(map(_kinds, parts)):
+        return [root]
+    return [
+        addend
+        for node, weight in parts.items()
+        for kind in _kinds(node) or [node]
+        for addend in _by_kind(apply("multiply", weight, kind))
+    ]
+
+
+def _kinds(node: Node) -> Sequence[Node]:
+    joined = node.args[0] if node.op == "take" else node
+    if node.known or joined.op != "concatenate" or len(joined.args) > _MOST_KINDS or joined.size != node.size:
+        return ()
+    return joined.args if node is joined or np.bincount(np.ravel(node.detail)).max() == 1 else ()
 
 
 def may_be_undefined(term: Term) -> bool:
@@ -81,6 +103,14 @@ def _unguarded(node: Node) -> Node:
     if node.op == "where" and number(node.args[2]) == -math.inf and _surely(node.args[0]):
         return broadcast(node.args[1], node.shape)
     return node
+
+
+def surviving(tests: Sequence[Node], term: Term) -> list[bool]:
+    """Whether each test, as the user's expression has it, is still in the density of a `substituted` term."""
+    present = set(walk([term.density], lambda node: node.known))
+    ranged = {node.detail: node for node in present if node.op == "input"}
+    inputs = [node for node in walk(tests, lambda node: node.known) if node.op == "input" and node.detail in ranged]
+    return [test in present for test in substitute(tests, {x: ranged[x.detail] for x in inputs}, _unguarded)]
 
 
 def _whole_already(test: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
-from ppl.analysis.density import Term
+from ppl.analysis.density import Term, surviving
 from ppl.dsl.expression import COMPARISONS, Expr
 from ppl.ir.graph import Array, Node, constant, elementwise, walk
 from ppl.ir.interpret import evaluate
@@ -32,7 +32,11 @@ def jumps(terms: Iterable[Term], typical: Mapping[Hashable, Array]) -> dict[Hash
         seen.update(map(id, written))
         for user, arg in [*((None, root) for root in roots), *((x, arg) for x in written for arg in x.args)]:
             users[id(arg)].append(user)
-        steps += [(x, s.name) for x in written if x.detail.get("function") in _STEPS]
+        own = [x for x in written if x.detail.get("function") in _STEPS]
+        if s.kind == "potential":
+            own = [x for x, stays in zip(own, surviving([x.node for x in own], term), strict=True) if stays]
+        own += [end for x in written if x.op == "log_mass" and x.detail["family"].support.whole for end in x.args[:2]]
+        steps += [(x, s.name) for x in own]
         if s.kind == "observe" and s.dist:
             steps += [(test, s.name) for test, *_ in s.dist.support.conditions(s.value)]
 

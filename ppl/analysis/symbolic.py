@@ -227,6 +227,8 @@ class Writer:
         return _FUNCTIONS[function](*values)
 
     def _special(self, index: Index, *args: Expr, function: str, **_: Any) -> Any:
+        if function == "shown_as":
+            return self.element(args[1], index)
         return (_FUNCTIONS.get(function) or sympy.Function(function, real=True))(
             *(self.element(a, index) for a in args)
         )

@@ -56,6 +56,12 @@ def refined(tail: Expr, other: Expr) -> Expr:
 
 
 @_smooth
+def shown_as(exact: Expr, plain: Expr) -> Expr:
+    """Of two forms of one quantity, the first is computed and the second displayed."""
+    return exact
+
+
+@_smooth
 def log_hazard_cdf(log_hazard: Expr) -> Expr:
     """log(1 - exp(-exp(x))): the log CDF, from the logarithm of the cumulative hazard."""
     return where(log_hazard < -37, log_hazard, log_complement(-exp(log_hazard)))

@@ -41,7 +41,7 @@ where: Any = _opaque("where", lambda *_: sympy.S.Zero, lambda a, *_: where(a, 1,
 times = _opaque("times", lambda _, b: b, lambda a, _: a)
 power: Any = _opaque("power", lambda a, b: times(b, power(a, b - 1)), lambda a, b: times(power(a, b), log(a)))
 sigmoid: Any = _opaque("sigmoid", lambda a: sigmoid(a) * sigmoid(-a))
-# The logarithms of the continued fractions in `fractions`. Each is a known factor over a tail whose slope is the density.
+# The logarithms of the continued fractions in `fractions`. Each is a factor over a tail, whose slope is a density.
 gamma_fraction: Any = _opaque(
     "gamma_fraction",
     _opaque("gamma_fraction_slope"),

@@ -117,7 +117,7 @@ CONJUGATE = {
 # The prior, its shape, the likelihood, the data, and what the plan must say.
 SPOILT = {
     "support": (ppl.Uniform(0, 2), (), lambda x, o: ppl.Poisson(x), COUNTS, "(0, 2)"),
-    "half normal": (ppl.HalfNormal(1), (), lambda x, o: ppl.Normal(x, 1), Y, "x**2"),
+    "half normal": (ppl.HalfNormal(1), (), lambda x, o: ppl.Poisson(x), COUNTS, "log(x)"),
     "shifted rate": (GAMMA, (), lambda x, o: ppl.Poisson(x + 1), COUNTS, "log(x + 1)"),
     "an sd": (GAMMA, (), lambda x, o: ppl.Normal(0, x), Y, "'y' adds"),
     "coupled": (GAMMA, 3, lambda x, o: ppl.Poisson(x[G] * x[2 - G]), COUNTS, "several of its elements"),

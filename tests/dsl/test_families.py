@@ -1,6 +1,7 @@
 """Every family, in every spelling, against SciPy."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import mpmath
 import numpy as np
@@ -35,6 +36,16 @@ class HalfT(stats.rv_continuous):
         return stats.t.ppf((1 + q) / 2, df)
 
 
+class Circular(stats.rv_continuous):
+    """SciPy's von Mises distribution lies about its mean, and not from -pi to pi."""
+
+    def _logpdf(self, x, m, kappa):
+        return stats.vonmises.logpdf(x, kappa, m)
+
+    def _cdf(self, x, m, kappa):
+        return stats.vonmises.cdf(x, kappa, m) - stats.vonmises.cdf(-np.pi, kappa, m)
+
+
 # The family, its parameters, and SciPy's distribution as a function of them.
 CONTINUOUS = [
     (ppl.Normal, {"mean": 1.5, "sd": 2.5}, stats.norm),
@@ -56,6 +67,12 @@ CONTINUOUS = [
     (ppl.InverseGamma, {"shape": 3.0, "scale": 2.5}, lambda a, s: stats.invgamma(a, 0, s)),
     (ppl.Uniform, {"lower": -1.0, "upper": 2.5}, lambda a, b: stats.uniform(a, b - a)),
     (ppl.Beta, {"a": 0.7, "b": 3.0}, stats.beta),
+    (ppl.Gumbel, {"loc": -1.0, "scale": 2.0}, stats.gumbel_r),
+    (ppl.SkewNormal, {"loc": -1.0, "scale": 2.0, "alpha": -3.0}, lambda m, s, a: stats.skewnorm(a, m, s)),
+    (ppl.VonMises, {"loc": 2.0, "kappa": 1.5}, Circular(a=-np.pi, b=np.pi, shapes="m, kappa")),
+    (ppl.Weibull, {"shape": 1.7, "scale": 2.5}, lambda k, s: stats.weibull_min(k, 0, s)),
+    (ppl.Pareto, {"shape": 1.7, "scale": 2.5}, lambda k, s: stats.pareto(k, 0, s)),
+    (ppl.LogUniform, {"lower": 0.1, "upper": 30.0}, stats.loguniform),
     (Rayleigh, {"scale": 2.5}, partial(stats.rayleigh, 0)),
 ]
 DISCRETE = [
@@ -64,6 +81,11 @@ DISCRETE = [
     (partial(ppl.Binomial, 40), {"p": 0.3}, partial(stats.binom, 40)),
     (partial(ppl.Binomial, 40), {"logit": 0.8}, lambda x: stats.binom(40, special.expit(x))),
     (ppl.Poisson, {"mean": 6.5}, stats.poisson),
+    (ppl.NegativeBinomial, {"mean": 6.5, "dispersion": 1.7}, lambda m, r: stats.nbinom(r, r / (r + m))),
+    (ppl.NegativeBinomial, {"mean": 6.5, "dispersion": 45.0}, lambda m, r: stats.nbinom(r, r / (r + m))),
+    (partial(ppl.BetaBinomial, 40), {"a": 0.7, "b": 3.0}, partial(stats.betabinom, 40)),
+    (ppl.Geometric, {"p": 0.3}, stats.geom),
+    (partial(ppl.DiscreteUniform, -3, 11), {}, lambda: stats.randint(-3, 12)),
 ]
 LEVELS = np.array([1e-9, 0.01, 0.2, 0.45, 0.8, 0.99, 1 - 1e-9])
 
@@ -109,8 +131,166 @@ def test_gradient_in_every_parameter(family, given, oracle):
         step = 1e-5 * abs(value)
         slope = (expected({**point, name: value + step}) - expected({**point, name: value - step})) / (2 * step)
         assert m.gradient(point)[name] == pytest.approx(slope, rel=1e-6, abs=1e-8), name
-    for name in set(given) - {"mean", "loc", "mu", "logit", "lower"}:
+    for name in set(given) - {"mean", "loc", "mu", "logit", "lower", "alpha"}:
         assert m.log_density({**point, name: -2.0}) == -np.inf, name
+
+
+@each(CONTINUOUS + DISCRETE)
+def test_both_tails_inside_and_outside_the_support(family, given, oracle):
+    frozen, dist = oracle(*given.values()), family(**given)
+    x = np.r_[-np.inf, frozen.ppf(LEVELS[1:-1]), 1.5, np.inf]
+    x = np.r_[x, [end for end in np.add(frozen.support(), [-1, 1]) if np.isfinite(end)]]
+    np.testing.assert_allclose(np.exp(dist.log_cdf(x)), frozen.cdf(x), rtol=1e-9)
+    np.testing.assert_allclose(np.exp(dist.log_survival(x)), frozen.sf(x), rtol=1e-9)
+    assert np.isnan([dist.log_cdf(np.nan), dist.log_survival(np.nan)]).all()
+
+
+@each(CONTINUOUS + DISCRETE)
+def test_censored_rows_of_every_kind_with_their_gradient(family, given, oracle):
+    a, b, c, d = oracle(*given.values()).ppf([0.1, 0.3, 0.6, 0.9])
+    m, whole = ppl.Model(), family(**given).support.whole
+    dist = family(**{name: m.prior(name, ppl.Flat()) for name in given})
+    m.observe("y", dist, ppl.between([c, -np.inf, b, a, -np.inf], [np.inf, b, b, d, np.inf]))
+
+    def expected(at):
+        frozen = oracle(*at.values())
+        inside = frozen.cdf(d) - frozen.cdf(a - whole)
+        return np.log(frozen.sf(c - whole) * frozen.cdf(b) * inside) + log_density(frozen, b)
+
+    assert m.log_density(given) == pytest.approx(expected(given), rel=1e-9)
+    for name, value in given.items():
+        step = 1e-5 * abs(value)
+        slope = (expected({**given, name: value + step}) - expected({**given, name: value - step})) / (2 * step)
+        assert m.gradient(given)[name] == pytest.approx(slope, rel=1e-6, abs=1e-8), name
+
+
+@each(CONTINUOUS + DISCRETE)
+def test_truncated_draws(family, given, oracle):
+    frozen, dist = oracle(*given.values()), family(**given)
+    lower, upper = frozen.ppf([0.3, 0.9])
+    share = np.array([0.01, 0.43, 0.77, 0.99])
+    start = frozen.cdf(lower - dist.support.whole)
+    expected = frozen.ppf(start + share * (frozen.cdf(upper) - start))
+    noise = SimpleNamespace(uniform=lambda: ppl.abs(share))
+    # A family with no tails of its own is drawn from a table.
+    tolerance = 1e-5 if family is Rayleigh else 1e-8
+    np.testing.assert_allclose(ppl.Truncated(dist, lower, upper).draw(noise), expected, rtol=tolerance)
+
+
+def normal_tail(z):
+    return mpmath.ncdf(-z)
+
+
+def upper_gamma(a, x):
+    return mpmath.gammainc(a, x, regularized=True)
+
+
+def lower_gamma(a, x):
+    return mpmath.gammainc(a, 0, x, regularized=True)
+
+
+def lower_beta(a, b, x):
+    return mpmath.betainc(a, b, 0, x, regularized=True)
+
+
+def skewed_tail(x, loc, scale, alpha):
+    """Below loc, by Owen's integral."""
+    z = (x - loc) / scale
+    start, size = alpha, mpmath.exp(-z * z * (1 + max(alpha, 0) ** 2) / 2)
+    cuts = [start, 0, 1 / abs(z), mpmath.inf] if alpha < 0 else [start, start + 1 / (z * z * alpha), mpmath.inf]
+    return size * mpmath.quad(lambda t: mpmath.exp(-z * z * (1 + t * t) / 2) / size / (1 + t * t), cuts) / mpmath.pi
+
+
+def circular_tail(x, loc, kappa):
+    top = mpmath.exp(kappa * mpmath.cos(x - loc))
+    inner = mpmath.quad(lambda t: mpmath.exp(kappa * mpmath.cos(t - loc)) / top, [x, x + 0.05, mpmath.pi])
+    return top * inner / (2 * mpmath.pi * mpmath.besseli(0, kappa))
+
+
+def beta_binomial_tail(x, a, b):
+    return sum(mpmath.binomial(60, k) * mpmath.beta(a + k, b + 60 - k) for k in range(int(x) + 1, 61)) / mpmath.beta(
+        a, b
+    )
+
+
+# The family, its parameters, a point, which tail of it is tiny, and that tail in mpmath.
+FAR = [
+    (ppl.Normal, {"mean": 1, "sd": 2}, 900, "above", lambda x, m, s: normal_tail((x - m) / s)),
+    (ppl.Normal, {"mean": 1, "sd": 2}, -19, "below", lambda x, m, s: normal_tail((m - x) / s)),
+    (ppl.StudentT, {"df": 4}, 1e100, "above", lambda x, n: lower_beta(n / 2, 0.5, n / (n + x * x)) / 2),
+    (ppl.StudentT, {"df": 3000}, -50, "below", lambda x, n: lower_beta(n / 2, 0.5, n / (n + x * x)) / 2),
+    (ppl.Cauchy, {"loc": 1, "scale": 2}, 1e20, "above", lambda x, m, s: mpmath.atan(s / (x - m)) / mpmath.pi),
+    (ppl.Laplace, {"loc": 1, "scale": 2}, 5000, "above", lambda x, m, s: mpmath.exp((m - x) / s) / 2),
+    (ppl.Logistic, {"loc": 1, "scale": 2}, -5000, "below", lambda x, m, s: 1 / (1 + mpmath.exp((m - x) / s))),
+    (ppl.Gumbel, {"loc": 1, "scale": 2}, 5000, "above", lambda x, m, s: -mpmath.expm1(-mpmath.exp((m - x) / s))),
+    (ppl.Gumbel, {"loc": 1, "scale": 2}, -7, "below", lambda x, m, s: mpmath.exp(-mpmath.exp((m - x) / s))),
+    (ppl.SkewNormal, {"loc": 1, "scale": 2, "alpha": 5}, -30, "below", skewed_tail),
+    (ppl.SkewNormal, {"loc": 1, "scale": 2, "alpha": -0.1}, -30, "below", skewed_tail),
+    (ppl.VonMises, {"loc": 0.5, "kappa": 400}, 2, "above", circular_tail),
+    (ppl.HalfNormal, {"scale": 2}, 1e-30, "below", lambda x, s: mpmath.erf(x / s / mpmath.sqrt(2))),
+    (ppl.HalfNormal, {"scale": 2}, 100, "above", lambda x, s: 2 * normal_tail(x / s)),
+    (ppl.HalfCauchy, {"scale": 2}, 1e-30, "below", lambda x, s: 2 * mpmath.atan(x / s) / mpmath.pi),
+    (ppl.HalfStudentT, {"df": 3}, 1e-30, "below", lambda x, n: lower_beta(0.5, n / 2, x * x / (n + x * x))),
+    (ppl.LogNormal, {"mu": 1, "sigma": 2}, 1e-80, "below", lambda x, m, s: normal_tail((m - mpmath.log(x)) / s)),
+    (ppl.Exponential, {"rate": 2}, 1e-30, "below", lambda x, r: -mpmath.expm1(-r * x)),
+    (ppl.Gamma, {"shape": 3, "rate": 2}, 1e5, "above", lambda x, a, r: upper_gamma(a, r * x)),
+    (ppl.Gamma, {"shape": 0.01, "rate": 2}, 0.9, "above", lambda x, a, r: upper_gamma(a, r * x)),
+    (ppl.Gamma, {"shape": 500, "rate": 2}, 1, "below", lambda x, a, r: lower_gamma(a, r * x)),
+    (ppl.Gamma, {"shape": 20_000.5, "rate": 2}, 9990, "below", lambda x, a, r: lower_gamma(a, r * x)),
+    (ppl.InverseGamma, {"shape": 3, "scale": 2}, 1e40, "above", lambda x, a, s: lower_gamma(a, s / x)),
+    (ppl.Weibull, {"shape": 9, "scale": 2}, 1e-50, "below", lambda x, k, s: -mpmath.expm1(-((x / s) ** k))),
+    (ppl.Pareto, {"shape": 9, "scale": 2}, 1e50, "above", lambda x, k, s: (s / x) ** k),
+    (ppl.Beta, {"a": 30, "b": 2}, 1e-30, "below", lambda x, a, b: lower_beta(a, b, x)),
+    (ppl.Beta, {"a": 0.3, "b": 900}, 0.9, "above", lambda x, a, b: lower_beta(b, a, 1 - x)),
+    (ppl.Poisson, {"mean": 3}, 900, "above", lambda x, m: lower_gamma(x + 1, m)),
+    (ppl.Poisson, {"mean": 3000}, 2, "below", lambda x, m: upper_gamma(x + 1, m)),
+    (
+        partial(ppl.Binomial, 900),
+        {"logit": 40},
+        3,
+        "below",
+        lambda x, t: lower_beta(900 - x, x + 1, 1 / (1 + mpmath.exp(t))),
+    ),
+    (
+        ppl.NegativeBinomial,
+        {"mean": 3, "dispersion": 2},
+        5000,
+        "above",
+        lambda x, m, r: lower_beta(x + 1, r, m / (m + r)),
+    ),
+    (
+        ppl.NegativeBinomial,
+        {"mean": 3, "dispersion": 1e15},
+        30,
+        "above",
+        lambda x, m, r: lower_beta(x + 1, r, m / (m + r)),
+    ),
+    (partial(ppl.BetaBinomial, 60), {"a": 2, "b": 900}, 55, "above", beta_binomial_tail),
+    (ppl.Geometric, {"p": 1e-20}, 4, "below", lambda x, p: -mpmath.expm1(x * mpmath.log1p(-p))),
+    (Rayleigh, {"scale": 2}, 100, "above", lambda x, s: mpmath.exp(-((x / s) ** 2) / 2)),
+    (Rayleigh, {"scale": 2}, 1e-20, "below", lambda x, s: -mpmath.expm1(-((x / s) ** 2) / 2)),
+]
+
+
+@pytest.mark.parametrize(("family", "given", "x", "side", "tail"), FAR, ids=lambda x: getattr(x, "__name__", ""))
+def test_far_tails_with_their_gradient(family, given, x, side, tail):
+    def exact(**changed):
+        return mpmath.log(tail(mpmath.mpf(x), *map(mpmath.mpf, {**given, **changed}.values())))
+
+    m = ppl.Model()
+    small, large = ("log_cdf", "log_survival")[:: 1 if side == "below" else -1]
+    m.potential("tail", getattr(family(**{name: m.prior(name, ppl.Flat()) for name in given}), small)(x))
+    with mpmath.workdps(35):
+        expected = exact()
+        values = [getattr(family(**given), small)(x), m.log_density(given)]
+        assert values == pytest.approx([float(expected)] * 2, rel=1e-9)
+        rest = float(mpmath.log1p(-mpmath.exp(expected)))
+        assert getattr(family(**given), large)(x) == pytest.approx(rest, rel=1e-8, abs=1e-300)
+        for name, value in given.items():
+            up, down = (exact(**{name: value * (1 + mpmath.mpf(step))}) for step in (1e-9, -1e-9))
+            assert m.gradient(given)[name] * value == pytest.approx(float((up - down) / 2e-9), rel=1e-7, abs=1e-10), (
+                name
+            )
 
 
 @each(CONTINUOUS + DISCRETE)
@@ -122,7 +302,7 @@ def test_draws_follow_the_distribution_function(family, given, oracle):
     assert draws.dtype.kind == ("i" if dist.support.whole else "f")
     np.testing.assert_array_equal(draws, dist.sample(40_000, seed=1))
     rows = family(**{name: [value] * 3 for name, value in given.items()})
-    assert (dist.sample().shape, rows.sample().shape, rows.sample((2, 3)).shape) == ((), (3,), (2, 3))
+    assert (dist.sample().shape, rows.sample().shape, rows.sample((2, 3)).shape) == ((), (3,) if given else (), (2, 3))
 
 
 def assert_uniform(levels):
@@ -179,6 +359,12 @@ def student(df, x):
         (ppl.Binomial(5, p=1), 5, 0),
         (ppl.Poisson(0), 0, 0),
         (ppl.Poisson(0), 1, -np.inf),
+        (ppl.NegativeBinomial(mean=0, dispersion=2), 0, 0),
+        (ppl.NegativeBinomial(mean=5, dispersion=1e200), 7, stats.poisson.logpmf(7, 5)),
+        (ppl.BetaBinomial(9, 1e15, 3e15), 2, stats.binom.logpmf(2, 9, 0.25)),
+        (ppl.Geometric(1), 1, 0),
+        (ppl.VonMises(0, 0), 1, -np.log(2 * np.pi)),
+        *((ppl.VonMises(7, kappa), 0.7, stats.vonmises.logpdf(0.7, kappa, 7)) for kappa in (49, 51, 1e6)),
         (ppl.Flat(lower=1, upper=5), 2, 0),
         (ppl.Flat(lower=1), 0, -np.inf),
     ],

@@ -23,12 +23,14 @@ BINARY = [
     "equal",
     "not_equal",
 ]
+# The continued fractions converge only on the side of the mean for which they are chosen.
+ANYWHERE = [name for name in FUNCTIONS if not name.endswith("_fraction")]
 SIZE = 200
 
 
 def random_node(rng, nodes):
     a, b, c = (nodes[k] for k in rng.integers(len(nodes), size=3))
-    op = str(rng.choice([*FUNCTIONS, *3 * BINARY[:5], "sum", "max", "cumsum", "concatenate"]))
+    op = str(rng.choice([*ANYWHERE, *3 * BINARY[:5], "sum", "max", "cumsum", "concatenate"]))
     if op in ("sum", "max"):
         return graph.reduce(op, graph.take(a, rng.integers(SIZE, size=(SIZE, rng.integers(3)))), [1])
     if op == "cumsum":

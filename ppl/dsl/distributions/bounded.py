@@ -1,14 +1,32 @@
 """Families on an interval."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
+from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions import tails
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.expression import Expr, as_expr, call
-from ppl.dsl.math import arctan2, cos, exp, log, log1p, logit, maximum, minimum, sigmoid, sin, sqrt, where
+from ppl.dsl.math import (
+    arctan2,
+    cos,
+    exp,
+    log,
+    log1p,
+    logit,
+    maximum,
+    minimum,
+    sigmoid,
+    sin,
+    softplus,
+    sqrt,
+    tanh,
+    where,
+)
 from ppl.dsl.special import log_add, log_gamma, log_lower_beta, log_scaled_bessel, log_upper_beta, refined
-from ppl.dsl.supports import NON_NEGATIVE, POSITIVE, Support
+from ppl.dsl.supports import NON_NEGATIVE, POSITIVE, Mapped, Structured, Support
+from ppl.ir.graph import Node
 
 
 class _Interval(Distribution):
@@ -135,23 +153,45 @@ def _wrapped(angle: Expr) -> Expr:
     return angle - 2 * math.pi * call("floor", angle / (2 * math.pi) + 0.5)
 
 
+@dataclass(frozen=True, eq=False)
+class _Circle(Structured):
+    """The angles from -pi to pi, cut open opposite `direction`, so that a peak at pi is not sampled as two."""
+
+    name = "the circle"
+    direction: Any = 0.0
+
+    @property
+    def is_interval(self) -> bool:
+        return True
+
+    def mapped(self, free: Node, lower: Node | None, upper: Node | None) -> Mapped:
+        x, direction = (Expr("angle", node, (PLAIN,) * len(node.shape)) for node in (free, self.direction.node))
+        value = _wrapped(direction + math.pi * tanh(0.5 * x))
+        slope = math.log(2 * math.pi) - softplus(x) - softplus(-x)
+        return Mapped(value.node, slope.node, logit(_wrapped(x - direction) / (2 * math.pi) + 0.5).node)
+
+
 class VonMises(Distribution):
     """The von Mises distribution of an angle from -pi to pi, with mean direction `loc` and concentration `kappa`."""
 
     domains = {"kappa": NON_NEGATIVE}
-    support = Support(-math.pi, math.pi)
     # Each proposal is accepted with a chance of at least 0.65.
     _PROPOSALS = 32
 
     def __init__(self, loc: Any, kappa: Any) -> None:
         super().__init__(loc=loc, kappa=kappa)
 
+    @property
+    def support(self) -> Support:
+        known = self["loc"].node.known
+        return _Circle(-math.pi, math.pi, direction=self["loc"]) if known else Support(-math.pi, math.pi)
+
     def formula(self, x: Expr) -> Expr:
         kappa = self["kappa"]
         return -2 * kappa * sin(0.5 * (x - self["loc"])) ** 2 - (log_scaled_bessel(kappa) + math.log(2 * math.pi))
 
     def centre(self) -> Expr:
-        return 0.999 * _wrapped(self["loc"])
+        return _wrapped(self["loc"]) * (1.0 if self["loc"].node.known else 0.999)
 
     def integral(self, lower: Expr, upper: Expr) -> Expr:
         """On each side of its lowest point, the density has a single peak."""

@@ -17,18 +17,24 @@ from ppl.ir.interpret import evaluate
 
 @dataclass(frozen=True, eq=False)
 class _Reached(Support):
-    """An exact row must lie in the `whole_support`, and any other must overlap it."""
+    """An exact row must lie in the `inner` support, and any other must overlap it."""
 
-    whole_support: Any = None
+    inner: Any = None
     least: Any = None
     most: Any = None
 
     def conditions(self, x: Expr) -> list[tuple[Expr, str, Any]]:
-        inner, exact = self.whole_support, self.least == self.most
-        tests = [(where(exact, test, 1.0), *rest) for test, *rest in inner.conditions(x)]
-        from_below = Support(inner.lower, open=not inner.whole).conditions(self.most)
-        from_above = Support(None, inner.upper, open=not inner.whole).conditions(self.least)
-        return tests + [(where(exact, 1.0, test), *rest) for test, *rest in from_below + from_above]  # type: ignore[return-value]
+        inner, exact = self.inner, self.least == self.most
+
+        def overlapping(*, strictly: bool) -> list[tuple[Expr, str, Any]]:
+            ends = Support(inner.lower, open=strictly), Support(None, inner.upper, open=strictly)
+            return ends[0].conditions(self.most) + ends[1].conditions(self.least)
+
+        finer = [(where(exact, test, 1.0), words, bound) for test, words, bound in inner.conditions(x)]
+        if not inner.whole:
+            finer += [(where(exact, 1.0, test), words, bound) for test, words, bound in overlapping(strictly=True)]
+        # A bound that is unknown gets a plain comparison, from which the sampler can find a start.
+        return overlapping(strictly=False) + [each for each in finer if each[0].node.known]
 
 
 class Censored(Compound):
@@ -45,8 +51,9 @@ class Censored(Compound):
     @property
     def support(self) -> Support:
         inner = self.parts[0].support
-        own = {"whole_support": inner, "least": self["lower"], "most": self["upper"]}
-        return _Reached(inner.lower, inner.upper, whole=inner.whole, **own)
+        return _Reached(
+            inner.lower, inner.upper, whole=inner.whole, inner=inner, least=self["lower"], most=self["upper"]
+        )
 
     def own_domain(self, name: str) -> Support:
         return BOUND
@@ -87,7 +94,9 @@ class Between(Indirect):
             )
         point = where(lower > -math.inf, lower, where(upper < math.inf, upper, 0.0))
         # This changes no valid row, and carries a NaN in either bound into the value.
-        return Censored(dist, lower, upper), maximum(minimum(point, upper), lower)
+        value = maximum(minimum(point, upper), lower)
+        absent = value != value
+        return Censored(dist, where(absent, value, lower), where(absent, value, upper)), value
 
 
 def between(lower: Any = None, upper: Any = None) -> Between:

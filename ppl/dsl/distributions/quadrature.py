@@ -19,7 +19,7 @@ from ppl.ir.ranges import value_range
 
 Density = Callable[[Expr], Expr]
 
-_NODES, _ROUGH_NODES = 192, 3072
+_NODES, _ROUGH_NODES = 256, 4096
 _ROUGH = COMPARISONS | {"abs", "minimum", "maximum", "floor", "max"}
 # Sums of more terms than this take their middle from an integral.
 _LONGEST_SUM, _END_TERMS = 2048, 256
@@ -44,63 +44,96 @@ def _is_rough(density: Density, shape: Shape) -> bool:
     return mixing or any(x.detail.get("function") in _ROUGH | {"logaddexp", "logsumexp"} for x in reading)
 
 
-def _stretched(density: Density, lower: Expr, upper: Expr) -> Density:
-    """The integrand over the whole real line, each end of which approaches a bound exponentially."""
-    from_upper, open_ended, width = lower == -math.inf, upper - lower == math.inf, upper - lower
+class _Rule:
+    """The trapezoid rule for a density between two points.
 
-    def half_line(s: Expr) -> tuple[Expr, Expr]:
-        both_open = from_upper & (upper == math.inf)
-        start, sign = where(both_open, 0.0, where(from_upper, upper, lower)), where(from_upper, -1.0, 1.0)
+    It runs over s, the whole real line, each end of which approaches a bound exponentially. Grids find the
+    integrand's peak and its width there, and the nodes are evenly spaced in asinh of the distance from the peak.
+    """
+
+    def __init__(self, density: Density, lower: Expr, upper: Expr, shape: Shape) -> None:
+        self.density, self.lower, self.upper = density, lower, upper
+        peak, step = as_expr(np.zeros(shape)), 44.0
+        for _ in range(7):
+            grid = peak + _along(step * np.arange(-16, 17), shape)
+            values = self._integrand(grid)
+            top = make("highest", values)
+            peak = where(top > -math.inf, make("highest", where(values == top, grid, -math.inf)), peak)
+            step /= 16
+        distances = _along(3.0 ** np.arange(-12, 1), shape)
+        near = (self._integrand(peak + distances) > top - 1) & (self._integrand(peak - distances) > top - 1)
+        self.peak, self.width = peak, make("highest", where(near, distances, 3.0**-13))
+        # Far enough for a density like x^-0.9 at 0, or x^-1.1 at infinity.
+        self.reach = log(600 / self.width)
+        self.count = _ROUGH_NODES if _is_rough(density, shape) else _NODES
+
+    def _half_line(self, s: Expr) -> tuple[Expr, Expr]:
+        from_upper = self.lower == -math.inf
+        both_open = from_upper & (self.upper == math.inf)
+        start, sign = where(both_open, 0.0, where(from_upper, self.upper, self.lower)), where(from_upper, -1.0, 1.0)
         if value_range(both_open.node)[1] == 0:
             return start + sign * exp(s), s
         return start + sign * exp(s) + where(both_open, exp(-s), 0.0), s + where(both_open, softplus(-2 * s), 0.0)
 
-    def bounded(s: Expr) -> tuple[Expr, Expr]:
-        x = where(s < 0, lower + width * sigmoid(s), upper - width * sigmoid(-s))
-        return x, log(width) - softplus(s) - softplus(-s)
+    def _bounded(self, s: Expr) -> tuple[Expr, Expr]:
+        length = self.upper - self.lower
+        x = where(s < 0, self.lower + length * sigmoid(s), self.upper - length * sigmoid(-s))
+        return x, log(length) - softplus(s) - softplus(-s)
 
-    def integrand(s: Expr) -> Expr:
+    def point(self, s: Expr) -> tuple[Expr, Expr]:
+        """x, and the logarithm of its slope."""
+        open_ended = self.upper - self.lower == math.inf
         least, most = value_range(open_ended.node)
         if least == most:
-            x, slope = half_line(s) if least else bounded(s)
-        else:
-            x, slope = (where(open_ended, a, b) for a, b in zip(half_line(s), bounded(s), strict=True))
-        value = density(x) + slope
+            return self._half_line(s) if least else self._bounded(s)
+        (x, slope), (other_x, other_slope) = self._half_line(s), self._bounded(s)
+        return where(open_ended, x, other_x), where(open_ended, slope, other_slope)
+
+    def _integrand(self, s: Expr) -> Expr:
+        x, slope = self.point(s)
+        value = self.density(x) + slope
         # A node may round onto an end where the density is infinite, or lie where its formula overflows.
         return where(value < math.inf, value, -math.inf)
 
-    return integrand
+    def place(self, node: Expr) -> tuple[Expr, Expr]:
+        """s at a node's number, which need not be whole, and the logarithm of its slope."""
+        grown = exp(self.reach * (node * (2 / (self.count - 1)) - 1))
+        spacing = log(self.width * self.reach / (self.count - 1))
+        return self.peak + 0.5 * self.width * (grown - 1 / grown), log(grown + 1 / grown) + spacing
+
+    def terms(self, nodes: Expr) -> Expr:
+        s, slope = self.place(nodes)
+        return self._integrand(s) + slope
 
 
 def log_integral(density: Density, lower: Expr, upper: Expr, shape: Shape) -> Expr:
-    """Find the integrand's peak and its width on grids, then take the trapezoid rule in asinh of the distance."""
-    integrand, zeros = _stretched(density, lower, upper), np.zeros(shape)
-    peak, step = as_expr(zeros), 4.0
-    for _ in range(5):
-        grid = peak + _along(step * np.arange(-16, 17), shape)
-        values = integrand(grid)
-        top = make("highest", values)
-        peak, step = make("highest", where(values == top, grid, -math.inf)), step / 16
-    distances = _along(2.0 ** np.arange(-15, 1), shape)
-    near = (integrand(peak + distances) > top - 1) & (integrand(peak - distances) > top - 1)
-    width = make("highest", where(near, distances, 2.0**-16))
-    count = _ROUGH_NODES if _is_rough(density, shape) else _NODES
-    # Far enough for a density like x^-0.9 at 0, or x^-1.1 at infinity.
-    reach = log(600 / width)
-    grown = exp(reach * _along(np.linspace(-1, 1, count), shape))
-    terms = integrand(peak + 0.5 * width * (grown - 1 / grown)) + log(grown + 1 / grown)
-    return logsumexp(terms, 0) + log(width * reach / (count - 1))
+    rule = _Rule(density, lower, upper, shape)
+    return logsumexp(rule.terms(as_expr(_along(np.arange(rule.count), shape))), 0)
 
 
-def log_sum(density: Density, lower: Expr, upper: Expr, shape: Shape) -> Expr:
-    """Over the whole numbers from `lower` to `upper`."""
+def quantile(density: Density, lower: Expr, upper: Expr, shape: Shape, share: Expr) -> Expr:
+    """The point that cuts off `share` of the integral, from one of its ends. It interpolates in a fine table."""
+    rule, shape = _Rule(density, lower, upper, shape), np.broadcast_shapes(shape, share.shape)
+    spacing = rule.count / _ROUGH_NODES
+    nodes = _along(np.arange(_ROUGH_NODES) * spacing, shape)
+    terms = rule.terms(as_expr(nodes))
+    heights = exp(terms - make("highest", terms))
+    running = (heights[1:] + heights[:-1]).cumsum(0)
+    target = share * running[-1]
+    passed = running < target
+    start, stop = make("highest", where(passed, running, 0.0)), -make("highest", where(passed, -math.inf, -running))
+    x: Expr = rule.point(rule.place((passed.sum(0) + (target - start) / (stop - start)) * spacing)[0])[0]
+    return x
+
+
+def log_sum(density: Density, lower: Expr, upper: Expr, shape: Shape, longest: float) -> Expr:
+    """Over the whole numbers from `lower` to `upper`, which are at most `longest` apart."""
 
     def terms(k: Expr, counted: Expr) -> Expr:
         counted = counted & (abs(k) < math.inf)
         return where(counted, density(where(counted, k, somewhere)), -math.inf) + np.zeros(shape)
 
     somewhere = where(lower > -math.inf, lower, where(upper < math.inf, upper, 0.0))
-    longest = value_range((upper - lower).node)[1]
     if longest < _LONGEST_SUM:
         k = lower + _along(np.arange(max(longest, 0) + 1), shape)
         return logsumexp(terms(k, k <= upper), 0)

@@ -14,15 +14,16 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions import quadrature
 from ppl.dsl.expression import Expr, as_expr, call, make
-from ppl.dsl.math import concatenate, maximum, minimum, sqrt, where
+from ppl.dsl.math import concatenate, exp, log, maximum, minimum, sqrt, where
 from ppl.dsl.operations import Result, operation
 from ppl.dsl.recurrence import scan
-from ppl.dsl.special import LOG_HALF, log_complement
+from ppl.dsl.special import LOG_HALF, log_complement, shown_as
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, Shape
 from ppl.ir.interpret import evaluate
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import broadcast, move
+from ppl.ir.selection import narrowed
 
 if TYPE_CHECKING:
     from ppl.dsl.distributions.base import Distribution
@@ -66,8 +67,14 @@ def by_kind(dist: Distribution, kinds: Array, term: Callable[..., Expr], *arrays
         return term(int(present[0]) if present.size else 0, dist, *arrays)
     shape = np.broadcast_shapes(kinds.shape, dist.batch()[0], *(x.shape for x in arrays))
     groups = [np.flatnonzero(np.broadcast_to(kinds, shape) == kind) for kind in present]
+
+    def alone(x: Expr) -> Expr:
+        twin = copy.copy(x)
+        twin.node = narrowed(x.node, math.prod(shape))
+        return twin
+
     parts = [
-        term(int(kind), dist.selected(shape, rows), *(_rows(x, shape, rows) for x in arrays))
+        term(int(kind), dist.selected(shape, rows).replaced(alone), *(_rows(x, shape, rows) for x in arrays))
         for kind, rows in zip(present, groups, strict=True)
     ]
     filled = [
@@ -128,7 +135,8 @@ def _of_kind(kind: int, dist: Distribution, lower: Expr, upper: Expr) -> Expr:
     if kind < 3:
         return tail(dist, before, above=True) if kind == 1 else tail(dist, upper, above=False)
     between = dist.interval_formula if is_own(dist, "interval_formula") else partial(difference, dist)
-    return _unless(upper <= before, -math.inf, between(before, upper))
+    plain = log(exp(tail(dist, upper, above=False)) - exp(tail(dist, before, above=False)))
+    return _unless(upper <= before, -math.inf, shown_as(between(before, upper), plain))
 
 
 def has_tails(dist: Distribution) -> bool:
@@ -183,6 +191,12 @@ def quantile(dist: Distribution, below: Expr, above: Expr) -> Expr:
     return dist.quantile(below, above) if is_own(dist, "quantile") else bisected(dist, below, above)
 
 
+def is_integrated(dist: Distribution) -> bool:
+    """Whether all that is known of its tails is the numerical integral of its formula."""
+    own = (is_own(dist, name) for name in ("mass_formula", "quantile", "integral"))
+    return not (dist.support.whole or has_tails(dist) or any(own))
+
+
 def bisected(dist: Distribution, below: Expr, above: Expr) -> Expr:
     """The default of `Distribution.quantile`. Halving the exponent first, 64 steps resolve any double."""
 
@@ -204,4 +218,8 @@ def bisected(dist: Distribution, below: Expr, above: Expr) -> Expr:
 def numerical(dist: Distribution, lower: Expr, upper: Expr) -> Expr:
     """The default of `Distribution.integral`."""
     shape = np.broadcast_shapes(lower.shape, upper.shape, dist.batch()[0])
-    return (quadrature.log_sum if dist.support.whole else quadrature.log_integral)(dist.formula, lower, upper, shape)
+    if not dist.support.whole:
+        return quadrature.log_integral(dist.formula, lower, upper, shape)
+    least, most = dist.support.range()
+    longest = min(value_range((upper - lower).node)[1], most - least)
+    return quadrature.log_sum(dist.formula, lower, upper, shape, longest)

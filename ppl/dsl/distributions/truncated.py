@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppl.dsl.checks import DataChecks, check_support
-from ppl.dsl.distributions import tails
+from ppl.dsl.distributions import quadrature, tails
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.compound import Compound
 from ppl.dsl.expression import Expr, as_expr, call
@@ -100,6 +100,8 @@ class Truncated(Compound):
         if not self.proper:
             return super().draw(noise)
         share = noise.uniform()
+        if tails.is_integrated(self.uncut):
+            return quadrature.quantile(self.uncut.formula, *tails.ends(self), self.batch()[0], share)
         return self.quantile(log(share), log1p(-share))
 
     def centre(self) -> Any:

@@ -182,7 +182,9 @@ POSITIVE, COUNT = ppl.Support(0.0, open=True), ppl.Support(0.0, whole=True)
         (written(normal), 0, 1e-40, stats.norm(0, 1e-40), 1e-8),
         (written(gamma, POSITIVE), 0.2, 1e30, stats.gamma(0.2, 0, 1e30), 1e-8),
         (written(lambda x, a, b: -ppl.log1p((x - a) ** 2) - np.log(np.pi)), 3, 1, stats.cauchy(3), 1e-7),
-        (written(lambda x, a, b: -abs(x - a) / b - ppl.log(2 * b)), 3, 2, stats.laplace(3, 2), 1e-4),
+        (written(lambda x, a, b: -abs(x - a) / b - ppl.log(2 * b)), 3, 2, stats.laplace(3, 2), 1e-8),
+        (written(lambda x, a, b: ppl.where((x > a) & (x < b), -ppl.log(b - a), -INF)), 3, 5, stats.uniform(3, 2), 1e-8),
+        (written(lambda x, a, b: -abs(ppl.log(x)) - ppl.log(2 * x), POSITIVE), 0, 0, stats.loglaplace(1), 1e-4),
         (written(poisson, COUNT), 4, 0, stats.poisson(4), 1e-10),
         (written(poisson, COUNT), 260, 0, stats.poisson(260), 1e-5),
         (written(poisson, COUNT), 50_000, 0, stats.poisson(50_000), 1e-7),
@@ -251,3 +253,14 @@ def test_an_angle_whose_peak_lies_at_pi():
     m.observe("y", ppl.VonMises(m.prior("x", ppl.VonMises(np.pi, 20)), 30), -3.1)
     turns = np.angle(np.exp(1j * m.fit(seed=1, cores=1)["x"].values) / (30 * np.exp(-3.1j) - 20))
     assert_mean(turns, 0, 50**-0.5, 1500)
+
+
+def test_a_corner_that_moves_has_a_gradient():
+    m = ppl.Model()
+    laplace = written(lambda x, a, b: -abs(x - a) / b - ppl.log(2 * b))(a=m.prior("a", ppl.Flat()), b=[1, 2])
+    m.observe("y", laplace, ppl.between([0, 4], INF))
+    expected = stats.laplace.pdf(0, 1) / stats.laplace.sf(0, 1) + 1 / 2
+    assert m.gradient({"a": 1.0})["a"] == pytest.approx(expected, rel=1e-7)
+    draws = ppl.Truncated(written(normal)(a=[0, 9], b=1), lower=[[0], [9]]).sample((2000, 2, 2), seed=1)
+    exact = stats.truncnorm([[0, -9], [9, 0]], INF, [0, 9])
+    assert (abs(draws.mean(axis=0) - exact.mean()) < 4.5 * exact.std() / 2000**0.5).all()

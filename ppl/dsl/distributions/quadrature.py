@@ -3,24 +3,27 @@
 Nodes run along a new first axis, so the density broadcasts over them and is differentiated like any expression.
 """
 
+import itertools
 import math
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
-from ppl.dsl.axes import PLAIN
-from ppl.dsl.expression import COMPARISONS, Expr, as_expr, make
+from ppl.dsl.distributions.roughness import corners
+from ppl.dsl.expression import Expr, as_expr, make
 from ppl.dsl.math import concatenate, exp, log, logsumexp, maximum, sigmoid, softplus, where
 from ppl.dsl.operations import Result, operation
+from ppl.dsl.recurrence import scan
 from ppl.dsl.special import log_add
 from ppl.ir import graph
 from ppl.ir.graph import Array, Shape
 from ppl.ir.ranges import value_range
+from ppl.ir.rewrite import gather
 
 Density = Callable[[Expr], Expr]
 
-_NODES, _ROUGH_NODES = 256, 4096
-_ROUGH = COMPARISONS | {"abs", "minimum", "maximum", "floor", "max"}
+_NODES, _FINE_NODES = 256, 4096
 # Sums of more terms than this take their middle from an integral.
 _LONGEST_SUM, _END_TERMS = 2048, 256
 
@@ -31,17 +34,13 @@ def _highest(x: Expr) -> Result:
     return graph.reduce("max", x.node, [0]), x.axes[1:]
 
 
+@operation("entries")
+def _entries(table: Expr, offsets: Expr) -> Result:
+    return gather(table.node, offsets.node), offsets.axes
+
+
 def _along(values: Array, shape: Shape) -> Array:
     return values.reshape(-1, *[1] * len(shape))
-
-
-def _is_rough(density: Density, shape: Shape) -> bool:
-    """Whether it may have a kink or, as a mixture does, several peaks."""
-    probe = Expr("probe", graph.variable(("probe",), shape), (PLAIN,) * len(shape))
-    written = graph.walk([density(probe)], lambda x: not probe.node.inputs <= x.node.inputs)
-    reading = [x for x in written if probe.node.inputs <= x.node.inputs]
-    mixing = sum(x.detail.get("function") == "exp" for x in reading) > 1
-    return mixing or any(x.detail.get("function") in _ROUGH | {"logaddexp", "logsumexp"} for x in reading)
 
 
 class _Rule:
@@ -51,21 +50,22 @@ class _Rule:
     integrand's peak and its width there, and the nodes are evenly spaced in asinh of the distance from the peak.
     """
 
-    def __init__(self, density: Density, lower: Expr, upper: Expr, shape: Shape) -> None:
-        self.density, self.lower, self.upper = density, lower, upper
-        peak, step = as_expr(np.zeros(shape)), 44.0
-        for _ in range(7):
-            grid = peak + _along(step * np.arange(-16, 17), shape)
-            values = self._integrand(grid)
-            top = make("highest", values)
-            peak = where(top > -math.inf, make("highest", where(values == top, grid, -math.inf)), peak)
-            step /= 16
-        distances = _along(3.0 ** np.arange(-12, 1), shape)
-        near = (self._integrand(peak + distances) > top - 1) & (self._integrand(peak - distances) > top - 1)
-        self.peak, self.width = peak, make("highest", where(near, distances, 3.0**-13))
+    def __init__(self, density: Density, lower: Expr, upper: Expr, shape: Shape, count: int) -> None:
+        self.density, self.lower, self.upper, self.count = density, lower, upper, count
+        self.shape = shape
+        self.peak = scan(self._closer, np.zeros(shape), 44.0 / 16.0 ** np.arange(7))[-1]
+        distances = _along(3.0 ** np.arange(-13, 1), shape)
+        values = self._integrand(self.peak + np.stack([distances, -distances], 1))
+        near = (values > make("highest", values[0]) - 1).sum(1) == 2
+        self.width = make("highest", where(near, distances, distances[0]))
         # Far enough for a density like x^-0.9 at 0, or x^-1.1 at infinity.
         self.reach = log(600 / self.width)
-        self.count = _ROUGH_NODES if _is_rough(density, shape) else _NODES
+
+    def _closer(self, peak: Expr, step: Expr) -> Expr:
+        grid = peak + step * _along(np.arange(-16, 17), self.shape)
+        values = self._integrand(grid)
+        top = make("highest", values)
+        return where(top > -math.inf, make("highest", where(values == top, grid, -math.inf)), peak)
 
     def _half_line(self, s: Expr) -> tuple[Expr, Expr]:
         from_upper = self.lower == -math.inf
@@ -107,23 +107,32 @@ class _Rule:
 
 
 def log_integral(density: Density, lower: Expr, upper: Expr, shape: Shape) -> Expr:
-    rule = _Rule(density, lower, upper, shape)
-    return logsumexp(rule.terms(as_expr(_along(np.arange(rule.count), shape))), 0)
+    """Piece by piece between its corners, or on a fine grid if those are not known."""
+    found = corners(density, shape)
+    count = _FINE_NODES if found is None else _NODES
+    cuts = [where(x > lower, where(x < upper, x, upper), lower) for x in found or ()]
+    for i, j in itertools.combinations(range(len(cuts)), 2):
+        swap = cuts[j] < cuts[i]
+        cuts[i], cuts[j] = where(swap, cuts[j], cuts[i]), where(swap, cuts[i], cuts[j])
+    nodes = as_expr(_along(np.arange(count), shape))
+    pieces = [_Rule(density, *ends, shape, count).terms(nodes) for ends in itertools.pairwise([lower, *cuts, upper])]
+    return reduce(log_add, (logsumexp(terms, 0) for terms in pieces))
 
 
 def quantile(density: Density, lower: Expr, upper: Expr, shape: Shape, share: Expr) -> Expr:
-    """The point that cuts off `share` of the integral, from one of its ends. It interpolates in a fine table."""
-    rule, shape = _Rule(density, lower, upper, shape), np.broadcast_shapes(shape, share.shape)
-    spacing = rule.count / _ROUGH_NODES
-    nodes = _along(np.arange(_ROUGH_NODES) * spacing, shape)
-    terms = rule.terms(as_expr(nodes))
+    """The point below which `share` of the integral lies, by a binary search in a fine table."""
+    rule, batch = _Rule(density, lower, upper, shape, _FINE_NODES + 1), math.prod(shape)
+    terms = rule.terms(as_expr(_along(np.arange(rule.count), shape)))
     heights = exp(terms - make("highest", terms))
-    running = (heights[1:] + heights[:-1]).cumsum(0)
-    target = share * running[-1]
-    passed = running < target
-    start, stop = make("highest", where(passed, running, 0.0)), -make("highest", where(passed, -math.inf, -running))
-    x: Expr = rule.point(rule.place((passed.sum(0) + (target - start) / (stop - start)) * spacing)[0])[0]
-    return x
+    running = concatenate([np.zeros((1, *shape)), (heights[1:] + heights[:-1]).cumsum(0)])
+
+    def at(node: Expr) -> Expr:
+        return make("entries", running, node * batch + graph.positions(shape))
+
+    target, node = share * running[-1], as_expr(0.0)
+    for jump in _FINE_NODES >> np.arange(1, _FINE_NODES.bit_length()):
+        node = where(at(node + jump) < target, node + jump, node)
+    return rule.point(rule.place(node + (target - at(node)) / (at(node + 1) - at(node)))[0])[0]
 
 
 def log_sum(density: Density, lower: Expr, upper: Expr, shape: Shape, longest: float) -> Expr:

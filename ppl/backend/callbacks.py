@@ -10,17 +10,52 @@ import signal
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from ppl.backend import abi
 from ppl.ir.graph import Array, Routine
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
 _FAILURES: dict[int, BaseException] = {}
+
+
+@dataclass(eq=False)
+class Tally:
+    """The failures of one fit, which are those on its threads. Each thread adds to its own count."""
+
+    counts: dict[int, int] = field(default_factory=dict)
+
+    def join(self) -> None:
+        self.counts[threading.get_ident()] = 0
+
+    @property
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+
+class Failures:
+    """A native routine that fails calls `address`, as it would generated code, and the `tallies` hear of it."""
+
+    def __init__(self) -> None:
+        self.tallies = tallies = list[Tally]()
+
+        def enter(*_: int) -> float:
+            thread = threading.get_ident()
+            try:
+                for tally in tallies.copy():
+                    if thread in tally.counts:
+                        tally.counts[thread] += 1
+            except BaseException as error:  # Ctrl-C
+                _FAILURES[thread] = error
+            return 0.0
+
+        self._function = abi.SIGNATURE(enter)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +66,21 @@ class Link:
     owner: Any
     may_fail: bool = False
     in_python: bool = False
+    failures: tuple[Failures, ...] = ()
+
+
+@contextmanager
+def counting(links: Iterable[Link]) -> Iterator[Tally]:
+    """Count the failures on this thread, and on any that joins."""
+    tally, sources = Tally(), {failures for link in links for failures in link.failures}
+    tally.join()
+    for failures in sources:
+        failures.tallies.append(tally)
+    try:
+        yield tally
+    finally:
+        for failures in sources:
+            failures.tallies.remove(tally)
 
 
 @lru_cache(maxsize=256)

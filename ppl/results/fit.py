@@ -22,10 +22,12 @@ from ppl.ir.graph import Array
 from ppl.results import convergence, estimates, export
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.evidence import Evidence, evidence
+from ppl.results.hidden import hidden_labels
 from ppl.results.variables import Labels
 
 # A derived quantity larger than this is left out unless it is named.
 LARGEST_UNNAMED = 1000
+_LABELS = 4  # the purpose of their random numbers
 
 Names = str | Iterable[str] | None
 
@@ -35,11 +37,13 @@ class Fit:
 
     `plan`, `seed`, `warmup` (draws for each chain), `kernels` (what warm-up chose) and `timings` (seconds)
     tell what ran. `pareto_k` is None unless the draws are from an approximation: under 0.7, that is a fair one.
+    `failed_solves` counts the solves of ODEs that failed, as `.warmup` and `.sampling`.
     """
 
     def __init__(self, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
         self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
         self.timings, self.pareto_k, self._cores = dict(run.timings), run.pareto_k, settings.cores
+        self.failed_solves = run.failed_solves
         self._settings, self._run = settings, run
         self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
         self._trace, self._statistics = run.trace, run.statistics
@@ -109,6 +113,11 @@ class Fit:
         columns = [*COLUMNS[:2], f"{ends}_lb", f"{ends}_ub", *COLUMNS[2:]]
         rows = [row for name in chosen for row in self._labels(name).rows()]
         return pd.DataFrame(np.hstack(blocks).T if blocks else None, index=rows, columns=columns, dtype=float)
+
+    def labels(self, name: str) -> xarray.DataArray:
+        """For a `Mixture`, `ZeroInflated` or `HiddenMarkov` variable: a draw of its hidden labels for each draw."""
+        rng = self._settings.generators(1, _LABELS)[0]
+        return export.labelled(*hidden_labels(self._compiler, name, self._trace, rng))
 
     def expect(self, function: Callable[["Fit"], Any]) -> estimates.Estimate:
         """The posterior mean of `function(draws)`, as `.value`, with its Monte Carlo standard `.error`.

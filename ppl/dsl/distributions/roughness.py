@@ -13,7 +13,7 @@ _TWO_SIDED = frozenset({"less", "less_equal", "minimum", "maximum"})
 
 
 def corners(density: Callable[[Expr], Expr], shape: Shape) -> list[Expr] | None:
-    """The points of its kinks and jumps. None if they cannot be solved for, or if it mixes what may be several peaks."""
+    """The points of its kinks and jumps. None if they cannot be solved for, or if it may mix several peaks."""
     probe = Expr("probe", graph.variable(("probe",), ()), ())
 
     def reads(x: Expr) -> bool:

@@ -142,7 +142,7 @@ def conjugate(prior: Statement, x: Node, addends: Sequence[Addend], *, asked: bo
             raise Declined(f"no conjugate family has its density on its support, {support}")
         draw = cut_normal.cut_normal(prior, x, addends, *totals)
         if not asked:
-            cut_normal.check_worthwhile(x, addends, draw)
+            cut_normal.check_worthwhile(prior, x, addends, draw)
         return draw
     value, normaliser, positive = family.solve(draw, *totals)
     for parameter in positive:

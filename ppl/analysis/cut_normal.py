@@ -10,6 +10,7 @@ from ppl.analysis.conditionals import Addend, Conditional, Declined
 from ppl.analysis.unconstrain import transforms
 from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions import tails
+from ppl.dsl.distributions.truncated import Truncated
 from ppl.dsl.expression import Expr
 from ppl.dsl.math import expm1, log, log1p, maximum, minimum, normal_cdf, sqrt, where
 from ppl.dsl.model import Statement
@@ -80,7 +81,7 @@ def _check_concave(precision: Node, *, proper: bool) -> None:
             raise Declined("the data may leave one of its elements with only its flat prior")
 
 
-def check_worthwhile(x: Node, addends: Sequence[Addend], draw: Conditional) -> None:
+def check_worthwhile(prior: Statement, x: Node, addends: Sequence[Addend], draw: Conditional) -> None:
     """Its integral is conjugate in nothing and its steps go one way at a time, so a gradient sampler may do better."""
     sizes = {
         node.detail: node.size
@@ -92,6 +93,9 @@ def check_worthwhile(x: Node, addends: Sequence[Addend], draw: Conditional) -> N
         raise Declined(f"its truncated normal conditional moves with {beside[0]}, so they are better sampled together")
     if max(sizes.values(), default=0) > x.size:
         raise Declined("its truncated normal conditional would tie the elements of a larger unknown together")
+    # Bounds on a single value mostly lie far from the data, and then one dimension fewer does not repay the tails.
+    if sizes and x.size == 1 and not isinstance(prior.dist, Truncated):
+        raise Declined("integrating out a single bounded value would cost more than it saves")
     if sizes and _cost(draw.marginal) > (1 + _GROWTH) * _cost([a.weighted for a in addends]) + _OVERHEAD * x.size:
         raise Declined("its truncated normal conditional costs more than it saves")
 

@@ -42,7 +42,7 @@ def test_a_bounded_mean_is_drawn_exactly(prior, y, exact):
 def test_it_is_integrated_out_beside_an_unknown_scale(shift):
     m, y = ppl.Model(), np.random.default_rng(0).normal(-0.3, 1, 15)
     sd = m.prior("sd", ppl.HalfNormal(1))
-    m.observe("y", ppl.Normal(m.prior("x", ppl.Uniform(shift, shift + 2)), sd), y + shift)
+    m.observe("y", ppl.Normal(m.prior("x", ppl.Truncated(ppl.Flat(), shift, shift + 2)), sd), y + shift)
     assert conditional(m, "x") == "TruncatedNormal"
     x, s = np.meshgrid(np.arange(0.5, 400) / 200, np.arange(0.5, 200) / 50)
     weights = np.exp(stats.norm.logpdf(y[:, None, None], x, s).sum(axis=0) - s**2 / 2)
@@ -80,7 +80,8 @@ def test_it_declines_where_it_would_be_wrong_or_would_not_help():
     m.potential("convex", c**2)
     m.observe("robust", ppl.Normal(m.prior("e", ppl.Uniform(-9, 9)), precision=weights), t)
     m.potential("slope", d)
-    assert [m.plan().method_of(name) for name in (*"abcde", "weights")] == ["nuts"] * 5 + ["gibbs"]
+    m.observe("plain", ppl.Normal(m.prior("f", ppl.Uniform(-9, 9)), m.prior("g", ppl.HalfNormal(1))), t)
+    assert [m.plan().method_of(name) for name in (*"abcdef", "weights")] == ["nuts"] * 6 + ["gibbs"]
 
 
 def test_a_truncated_or_censored_normal_likelihood_is_not_conjugate():

@@ -8,16 +8,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl.backend import approximate, crowds, smc
+from ppl.backend import approximate, crowds, selection, smc
 from ppl.backend.assemble import Target, planned
-from ppl.backend.blocks import KERNEL_NAMES, Blocks
+from ppl.backend.blocks import Blocks
 from ppl.backend.build import Compiler
+from ppl.backend.callbacks import counting
 from ppl.backend.chains import Statistics
-from ppl.backend.initialize import starting_points
-from ppl.backend.job import Job, Outcome, Settings, check_memory
+from ppl.backend.job import FailedSolves, Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
 from ppl.backend.samplers import SMC, Approximation, Request, read_method
+from ppl.backend.scouting import scouted
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
 from ppl.errors import SamplingError
 from ppl.ir.graph import Array
@@ -51,6 +52,7 @@ class Run:
     pareto_k: float | None
     log_weights: Array | None
     annealing: smc.Annealing | None
+    failed_solves: FailedSolves
 
 
 def check_run_fits(size: int, settings: Settings) -> None:
@@ -67,9 +69,10 @@ def working(target: Target, settings: Settings) -> Iterator[Job]:
     workers = min(settings.cores, settings.chains)
     with (
         Progress(0, settings.progress) as progress,
-        ThreadPoolExecutor(workers, "ppl") if workers > 1 else nullcontext() as pool,
+        counting(target.links) as tally,
+        ThreadPoolExecutor(workers, "ppl", tally.join) if workers > 1 else nullcontext() as pool,
     ):
-        yield Job(target, settings, progress, pool)
+        yield Job(target, settings, progress, pool, tally)
 
 
 def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, settings: Settings, init: Init) -> Run:
@@ -86,14 +89,25 @@ def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, setti
         outcome.trace,
         _combined(blocks, outcome.statistics, outcome.trace.shape[:2]),
         outcome.warmup,
-        [Kernel(b.spec.names, KERNEL_NAMES[b.kind], b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
+        [Kernel(b.spec.names, b.kernel_name, b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
         {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
-        outcome.findings,
+        outcome.findings + _failure_findings(job.failed_solves),
         requests[0].sampler.temperature,
         outcome.pareto_k,
         outcome.log_weights,
         outcome.annealing,
+        job.failed_solves,
     )
+
+
+def _failure_findings(failed: FailedSolves) -> list[str]:
+    if not failed.sampling:
+        return []
+    return [
+        f"ppl.ode failed in {failed.sampling:,} of its solves while sampling. Each such point was rejected, so the "
+        "draws may miss part of the posterior. If the solution cannot blow up or become undefined there, raise its "
+        "max_steps; otherwise use priors that keep away from such values."
+    ]
 
 
 def _survey(compiler: Compiler, settings: Settings, init: Init) -> Array:
@@ -106,7 +120,7 @@ def _survey(compiler: Compiler, settings: Settings, init: Init) -> Array:
 def _markov_chains(job: Job, init: Init) -> Outcome:
     target, settings = job.target, job.settings
     rngs = settings.generators(settings.chains)
-    starts = starting_points(target, init, rngs)
+    starts = scouted(job, init, rngs)
     chains = job.chains(starts[np.arange(len(rngs)) * len(starts) // len(rngs)], rngs)
     # Independent draws need neither warm-up nor thinning.
     length, thin = (settings.warmup, settings.thin) if target.scheme.sweep else (0, 1)
@@ -117,7 +131,11 @@ def _markov_chains(job: Job, init: Init) -> Outcome:
     spacing, findings = crowds.gather(job, chains, starts)
     job.expect(settings.draws * thin * (spacing - 1))
     job.start_sampling()
-    return Outcome(chains, *chains.sample(settings.draws, thin * spacing), warm_up.done, findings)
+    trace, statistics = chains.sample(settings.draws, thin * spacing)
+    if selection.give_up_hmc(chains.blocks, statistics):
+        job.expect(settings.draws * thin * spacing)
+        trace, statistics = chains.sample(settings.draws, thin * spacing)
+    return Outcome(chains, trace, statistics, warm_up.done, findings)
 
 
 def _check_defined(target: Target, trace: Array) -> None:

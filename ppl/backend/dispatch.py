@@ -174,7 +174,8 @@ def _collapse_leaves(work: Planning, kept: set[Hashable]) -> None:
         if any(name in of for effect, of in parents.items() if effect in work.left):
             work.spoilt.setdefault(name, "it moves with the group effects that depend on it")
         elif draw := work.exact(name):
-            work.integrate_out(draw, "Conjugate, with independent elements: integrated out, then drawn exactly.")
+            how = "as a whole matrix" if draw.sources else "with independent elements"
+            work.integrate_out(draw, f"Conjugate, {how}: integrated out, then drawn exactly.")
 
 
 def _gibbs_steps(work: Planning, names: Sequence[str]) -> None:
@@ -193,7 +194,8 @@ def _each_alone(work: Planning, names: Iterable[str]) -> None:
     for name in names:
         if draw := work.exact(name):
             how = "Every value is tried" if work.discrete(name) else "Conjugate"
-            work.assign(draw, f"{how}, and its elements are independent given the rest.")
+            whole = f"{how}, as a whole matrix."
+            work.assign(draw, whole if draw.sources else f"{how}, and its elements are independent given the rest.")
         elif work.asked[name].method == "gibbs" and work.asked[name].insistent and not work.enumerable(name):
             raise ModelError(f"{name!r} has no exact conditional for Gibbs to draw from: {work.spoilt[name]}.")
 

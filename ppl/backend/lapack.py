@@ -261,7 +261,7 @@ def _forward(source: Pointer, table: Pointer, target: Pointer) -> None:
 
 @kernel
 def _factor_reversed(factor: Pointer, slopes: Pointer, into: Pointer, n: int) -> None:
-    """L^-T M L^-1, where the symmetric M has the lower triangle of L' slopes (Murray 2016)."""
+    """L^-T M L^-1, where the symmetric M has the lower triangle of L' slopes."""
     if n > _SMALL:
         _triangular(False, _R, _T, n, n, 1.0, factor, slopes, n)
     else:

@@ -19,7 +19,7 @@ from ppl.ir.rewrite import ONE, ZERO, add_all, apply, broadcast, move
 TINY = 4
 _REACH = 24
 # The shortest side from which a product goes to BLAS. One with data stays linear, for the planner, for longer.
-_SHORTEST_SIDE, _SHORTEST_WITH_DATA = 8, 48
+_SHORTEST_SIDE, _SHORTEST_WITH_DATA, _MOST_TERMS = 8, 48, 30_000_000
 
 
 def part(node: Node, *key: Any) -> Node:
@@ -252,7 +252,8 @@ def _known_times(matrix: Array, vector: Node, reach: int) -> Node:
 
 def is_large(a: Node, b: Node) -> bool:
     """Whether the product of two matrices is one for BLAS."""
-    shortest = _SHORTEST_WITH_DATA if a.known or b.known else _SHORTEST_SIDE
+    linear = (a.known or b.known) and a.size * b.shape[-1] <= _MOST_TERMS
+    shortest = _SHORTEST_WITH_DATA if linear else _SHORTEST_SIDE
     return bool(a.size and b.size) and min(*a.shape[-2:], b.shape[-1]) >= shortest
 
 

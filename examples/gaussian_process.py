@@ -36,7 +36,7 @@ m.derive("mean", ppl.gp.conditional_mean(seen, cross, level))
 m.derive("variance", ppl.gp.conditional_variance(seen, cross, trend**2 + season**2))
 
 fit = m.fit(seed=1)
-print(fit.summary(names=["trend", "trend_length", "season", "smoothness", "noise"]).round(2))
+print(fit.summary(names=["trend", "trend_length", "season", "smoothness", "noise"]).round(2).to_string())
 
 # The forecast's variance is that at fixed hyperparameters, plus that of its mean as they vary.
 means = fit["mean"].values

@@ -2,11 +2,13 @@
 
 import typing
 
+from ppl import gp, linalg
 from ppl.backend.samplers import ADVI, HMC, NUTS, SMC, Conditional, Ensemble, LookAhead, Metropolis, Population
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.bounded import Beta, Flat, LogUniform, Uniform, VonMises
 from ppl.dsl.distributions.categories import Categorical, Dirichlet, Multinomial, OrderedLogistic
 from ppl.dsl.distributions.censored import between
+from ppl.dsl.distributions.covariances import InverseWishart, LKJCholesky, Wishart
 from ppl.dsl.distributions.discrete import (
     Bernoulli,
     BetaBinomial,
@@ -18,6 +20,7 @@ from ppl.dsl.distributions.discrete import (
 )
 from ppl.dsl.distributions.hidden_markov import HiddenMarkov
 from ppl.dsl.distributions.mixtures import Mixture, ZeroInflated
+from ppl.dsl.distributions.multivariate import MvNormal, MvStudentT
 from ppl.dsl.distributions.positive import (
     Exponential,
     Gamma,
@@ -116,6 +119,8 @@ __all__ = [
     "HalfStudentT",
     "HiddenMarkov",
     "InverseGamma",
+    "InverseWishart",
+    "LKJCholesky",
     "Laplace",
     "LogNormal",
     "LogUniform",
@@ -127,6 +132,8 @@ __all__ = [
     "Model",
     "ModelError",
     "Multinomial",
+    "MvNormal",
+    "MvStudentT",
     "NegativeBinomial",
     "Normal",
     "Ordered",
@@ -142,6 +149,7 @@ __all__ = [
     "Uniform",
     "VonMises",
     "Weibull",
+    "Wishart",
     "ZeroInflated",
     "ZeroSumNormal",
     "abs",
@@ -155,6 +163,8 @@ __all__ = [
     "expm1",
     "external",
     "gammaln",
+    "gp",
+    "linalg",
     "log",
     "log1p",
     "logit",

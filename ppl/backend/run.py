@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl.backend import approximate, crowds, selection, smc
 from ppl.backend.assemble import Target, planned
+from ppl.backend.blas import single_threaded
 from ppl.backend.blocks import Blocks
 from ppl.backend.build import Compiler
 from ppl.backend.callbacks import counting
@@ -68,6 +69,7 @@ def check_run_fits(size: int, settings: Settings) -> None:
 def working(target: Target, settings: Settings) -> Iterator[Job]:
     workers = min(settings.cores, settings.chains)
     with (
+        single_threaded(target.links),
         Progress(0, settings.progress) as progress,
         counting(target.links) as tally,
         ThreadPoolExecutor(workers, "ppl", tally.join) if workers > 1 else nullcontext() as pool,

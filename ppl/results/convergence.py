@@ -93,9 +93,12 @@ def _stuck(unknowns: Sequence[Variable]) -> Iterator[str]:
     names = []
     # A discrete unknown may rightly keep one value. If its chains keep different ones, R-hat says so.
     for v in (v for v in unknowns if v.draws.shape[1] >= 20 and v.statement.value.node.whole_range is None):
+        assert v.statement.dist is not None
+        if (fixed := v.statement.dist.support.fixed(v.labels.shape).ravel()).all():
+            continue
         changes = v.draws[:, 1:] != v.draws[:, :-1]
         pauses = np.array([np.diff(np.flatnonzero(np.r_[True, moved, True])).max() for moved in changes.any(axis=2)])
-        paused, frozen = pauses > max(v.draws.shape[1] // 5, 15), ~changes.any(axis=1)
+        paused, frozen = pauses > max(v.draws.shape[1] // 5, 15), ~changes.any(axis=1) & ~fixed
         if paused.any() or frozen.any():
             chains.update(np.flatnonzero(paused | frozen.any(axis=1)).tolist())
             names.append(v.labels.name if paused.any() else v.labels.row(int(frozen.any(axis=0).argmax())))

@@ -8,7 +8,7 @@ demo: $(VENV)/.ready
 	$(BIN)/python examples/penguins.py
 
 test: $(VENV)/.ready
-	$(BIN)/python -m pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

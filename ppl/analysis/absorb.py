@@ -17,6 +17,7 @@ from scipy import sparse
 
 from ppl.analysis.affine import affine
 from ppl.analysis.lower import Layout
+from ppl.analysis.series_effects import Series
 from ppl.analysis.vector_effects import Correlated
 from ppl.ir.graph import Array, Node, walk
 
@@ -31,6 +32,7 @@ class Couplings:
     absorbed: Matrices = field(default_factory=dict)
     offsets: Matrices = field(default_factory=dict)
     vectors: Mapping[str, Correlated] = field(default_factory=dict)
+    series: Mapping[str, Series] = field(default_factory=dict)
 
 
 def offsets(fixed: Mapping[str, Node], effects: Mapping[str, Node], likelihood: Sequence[Node]) -> Matrices:

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.analysis.absorb import Couplings
 from ppl.analysis.bends import bent
 from ppl.analysis.effects import Effect, location_and_scale
+from ppl.analysis.series_effects import SeriesEffect
 from ppl.analysis.vector_effects import VectorEffect, spread_of
 from ppl.dsl.expression import as_expr
 from ppl.dsl.model import Statement
@@ -16,6 +17,9 @@ from ppl.dsl.supports import Mapped, Structured
 from ppl.ir.graph import Array, Node, constant, positions, reduce, take
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import ZERO, add_all, apply, broadcast, log_sum_exp, move, substitute
+
+# An effect whose elements are standardised together.
+Joint = VectorEffect | SeriesEffect
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Transform:
     log_jacobian: Node
     inverse: Node
     centre: Node | None
-    effect: Effect | VectorEffect | None
+    effect: Effect | Joint | None
     spare: Node | None
 
 
@@ -93,8 +97,10 @@ def transforms(
     return found
 
 
-def _effect(prior: Statement, values: Mapping[Node, Node], couplings: Couplings, offset: Node) -> Effect | VectorEffect:
+def _effect(prior: Statement, values: Mapping[Node, Node], couplings: Couplings, offset: Node) -> Effect | Joint:
     free = prior.value.node
+    if series := couplings.series.get(prior.name):
+        return SeriesEffect(free, series.substituted(values), offset)
     if vector := couplings.vectors.get(prior.name):
         location, root = substitute([vector.location, vector.root], values)
         return VectorEffect(free, replace(vector, location=location, root=root), offset)

@@ -13,8 +13,8 @@ from ppl.analysis.effects import Effect
 from ppl.analysis.handwritten import handwritten
 from ppl.analysis.lower import Layout, lower
 from ppl.analysis.proposals import from_prior, proposed
-from ppl.analysis.unconstrain import in_free, transforms
-from ppl.analysis.vector_effects import VectorEffect
+from ppl.analysis.relax import relaxed
+from ppl.analysis.unconstrain import Joint, in_free, transforms
 from ppl.backend import abi, build, samplers, tempering
 from ppl.backend.codegen.jit import Function
 from ppl.backend.curvature import compiled_probe
@@ -80,8 +80,8 @@ class CompiledBlock:
         return max(function.work_size for function in [self.density, *probes])
 
     @cached_property
-    def vector_probes(self) -> dict[VectorEffect, Function]:
-        vectors = [effect for effect in self.effects.values() if isinstance(effect, VectorEffect)]
+    def vector_probes(self) -> dict[Joint, Function]:
+        vectors = [effect for effect in self.effects.values() if isinstance(effect, Joint)]
         return {effect: compiled_probe(effect, self.unknowns, self._target.state) for effect in vectors}
 
     @cached_property
@@ -114,9 +114,10 @@ class Target:
     """A posterior, ready for chains. The unknowns of the sweep, in free coordinates, lead the state.
 
     `program` makes a draw. `opening` draws a walker from the prior, for the methods that start there.
+    An unknown in `centred` is recorded as that function of itself.
     """
 
-    def __init__(self, priors: Mapping[str, Statement], scheme: Scheme) -> None:
+    def __init__(self, priors: Mapping[str, Statement], scheme: Scheme, centred: Mapping[str, Node] = {}) -> None:
         self.priors, self.scheme = priors, scheme
         self.transforms = transforms(
             priors.values(), scheme.drawn_forward, scheme.effects, scheme.couplings, scheme.bent
@@ -149,7 +150,8 @@ class Target:
         self.sweep_end = len(self._instructions) - opened
         for step in scheme.recovery:
             self._draw(self._in_free(step))
-        recorded = self._run(self._after_batch([self.transforms[name].value for name in priors]))
+        shown = dict(zip(centred, in_free(centred.values(), self.transforms), strict=True))
+        recorded = self._run(self._after_batch([shown.get(name, self.transforms[name].value) for name in priors]))
         self.state = Layout.of(self._slots)
         self.recorded, self.width = self.state.starts[recorded[0]], sum(node.size for node in scheme.unknowns.values())
         self.functions = build.compiled(*(build.values_program(self.state, nodes) for nodes in self._outputs))
@@ -278,11 +280,16 @@ class Planned:
     """A scheme, which is compiled only when it is run."""
 
     def __init__(self, compiler: build.Compiler, requests: Sequence[Request]) -> None:
-        self._priors, self.scheme = compiler.priors, dispatch(compiler.statements, requests)
+        # A sampler that the user chose or wrote must see the unknowns as they were declared.
+        own = any(r.method == "conditional" or r.sampler.proposal is not None or r.sampler.alone for r in requests)
+        automatic = {name for r in requests if r.method in ("auto", "gibbs") and not own for name in r.names}
+        statements, self.centred = relaxed(compiler.statements, automatic)
+        self._priors = {name: statements[name] for name in compiler.priors}
+        self.scheme = dispatch(statements, requests)
 
     @cached_property
     def target(self) -> Target:
-        return Target(self._priors, self.scheme)
+        return Target(self._priors, self.scheme, self.centred)
 
 
 def planned(compiler: build.Compiler, requests: tuple[Request, ...]) -> Planned:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ppl.analysis.lower import NOTHING, Layout
-from ppl.analysis.vector_effects import VectorEffect
+from ppl.analysis.unconstrain import Joint
 from ppl.backend import build
 from ppl.backend.codegen.jit import Function
 from ppl.ir.graph import Array, Node, variable
@@ -16,7 +16,7 @@ _NUDGE, _PATTERNS = 1e-4, 2
 
 
 def compiled_probe(
-    effect: VectorEffect, unknowns: Mapping[str, Node], given: Layout = NOTHING, fixed: Mapping[Node, Node] = {}
+    effect: Joint, unknowns: Mapping[str, Node], given: Layout = NOTHING, fixed: Mapping[Node, Node] = {}
 ) -> Function:
     """`effect.probes` as a function of a point, a wanted value and a slope."""
     extra = {(name,): variable((name,), effect.score.shape) for name in ("wanted", "slope")}
@@ -28,7 +28,7 @@ def compiled_probe(
 class Gauge:
     """Points are (chain, draw, coordinate), with the effect's scores at `part`. `probe` runs its compiled probe."""
 
-    effect: VectorEffect
+    effect: Joint
     part: slice
     probe: Callable[[Array], Array]
 

@@ -14,6 +14,7 @@ from ppl.analysis.enumeration import enumerated, value_count
 from ppl.analysis.jumps import jumps
 from ppl.analysis.proposals import read_proposal
 from ppl.analysis.scatter_matrices import wishart
+from ppl.analysis.series_effects import Series, series_of
 from ppl.analysis.unconstrain import transforms
 from ppl.analysis.vector_effects import spread_of
 from ppl.backend.plan import Step
@@ -125,12 +126,17 @@ class Planning:
     def enumerable(self, name: str) -> bool:
         return self.discrete(name) and value_count(self.unknowns[name]) <= _MOST_ENUMERATED
 
+    @cached_property
+    def series(self) -> dict[str, Series]:
+        return {name: found for name, prior in self.priors.items() if (found := series_of(prior))}
+
     def effect_parents(self, exact: Iterable[str]) -> dict[str, set[Hashable]]:
         """Each group effect that is not among `exact`, with the unknowns in its prior."""
         names = set(self.asking("auto")) - set(exact) - self.blind.keys()
         pairs = {name: location_and_scale(self.priors[name]) for name in names}
         found = {name: {*pair[0].node.inputs, *pair[1].node.inputs} for name, pair in pairs.items() if pair}
         vectors = {name: spread_of(self.priors[name]) for name in names}
+        found |= {name: self.series[name].parents for name in names & self.series.keys()}
         return found | {name: {*pair[0].inputs, *pair[1].matrix.inputs} for name, pair in vectors.items() if pair}
 
     def exact(self, name: str) -> Conditional | None:
@@ -141,7 +147,9 @@ class Planning:
                 raise Declined(f"it is a bound of {self.bounding[name]!r}")
             if isinstance(self.priors[name].dist, Covariance):
                 return wishart(self.priors[name], self.statements, addends, self.in_support)
-            return enumerated(x, addends) if self.discrete(name) else conjugate(self.priors[name], x, addends)
+            if self.discrete(name):
+                return enumerated(x, addends)
+            return conjugate(self.priors[name], x, addends, asked=self.asked[name].method == "gibbs")
         except Declined as declined:
             reason = str(declined)
             integral = next(

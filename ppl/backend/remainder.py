@@ -28,10 +28,11 @@ def assign_remainder(work: Planning) -> None:
         if n in work.jumping
     }
     causes = causes if work.size(causes) <= _LARGEST_SLICED else {}
-    causes |= {name: f"{work.blind[name]} gives no gradient in {name}." for name in work.left if name in work.blind}
+    advice = "Warm-up may change to independence Metropolis or an ensemble."
+    causes |= {name: f"{work.blind[name]} gives no gradient. {advice}" for name in work.left if name in work.blind}
     if rough := tuple(name for name in work.left if name in causes):
         block = Block(rough, "slice", work.addends(), smooth=False, choose=not work.jumping.keys() & rough)
-        work.assign(block, "\n".join(causes.values()))
+        work.assign(block, "\n".join(dict.fromkeys(causes.values())))
     if names := tuple(work.left):
         parents = work.effect_parents(())
         work.effects = [name for name in names if name in parents and parents[name] <= set(names)]
@@ -41,7 +42,8 @@ def assign_remainder(work: Planning) -> None:
             work.effects.append(name)
         work.bent = _bent(work, names)
         absorbed = _absorption(work, names, set().union(*(parents[name] for name in work.effects)))
-        work.couplings = Couplings(absorbed, _offsets(work, names, absorbed, products), vectors)
+        series = {name: work.series[name] for name in work.effects if name in work.series}
+        work.couplings = Couplings(absorbed, _offsets(work, names, absorbed, products), vectors, series)
         reasons = [f"{work.size(names):,} left. Warm-up picks the metric, and a cheaper kernel if one wins."]
         if work.effects:
             reasons.append(
@@ -54,7 +56,7 @@ def assign_remainder(work: Planning) -> None:
 
 def _bent(work: Planning, names: Sequence[str]) -> list[str]:
     """The bounded unknowns above the groups, if some prior has an unknown scale."""
-    if not any(location_and_scale(prior) or _has_groups(prior) for prior in work.priors.values()):
+    if not (work.series or any(location_and_scale(prior) or _has_groups(prior) for prior in work.priors.values())):
         return []
     supports = {name: distribution(work.priors[name]).support for name in names if name not in work.effects}
     bounded = [name for name, support in supports.items() if support.lower is not None and support.is_interval]

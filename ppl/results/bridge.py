@@ -12,8 +12,7 @@ from scipy import linalg, special
 from ppl.analysis.absorb import Couplings
 from ppl.analysis.effects import Effect
 from ppl.analysis.lower import Layout, lower
-from ppl.analysis.unconstrain import to_free, transforms
-from ppl.analysis.vector_effects import VectorEffect
+from ppl.analysis.unconstrain import Joint, to_free, transforms
 from ppl.backend import build
 from ppl.backend.curvature import Gauge, compiled_probe
 from ppl.backend.rows import log_densities, map_rows
@@ -90,7 +89,7 @@ class _Space:
     def __init__(self, compiler: build.Compiler, scheme: Scheme, draws: Array) -> None:
         left = {name: scheme.unknowns[name] for step in scheme.sweep for name in step.names}
         self.layout, self.declared = Layout.of(left), compiler.layout
-        couplings = Couplings(vectors=scheme.couplings.vectors)
+        couplings = Couplings(vectors=scheme.couplings.vectors, series=scheme.couplings.series)
         self.transforms = transforms(compiler.priors.values(), effects=scheme.effects, couplings=couplings)
         self.inverses = to_free({name: self.transforms[name].free for name in left}, self.transforms)
         self.tuning: dict[Node, Node] = {}
@@ -98,7 +97,7 @@ class _Space:
         values = {node: self.transforms[name].value for name, node in left.items() if name not in self.ranges}
         addends = substitute(scheme.remaining, values) + [self.transforms[name].log_jacobian for name in left]
         effects = {name: effect for name in left if (effect := self.transforms[name].effect)}
-        if vectors := [effect for effect in effects.values() if isinstance(effect, VectorEffect)]:
+        if vectors := [effect for effect in effects.values() if isinstance(effect, Joint)]:
             self.tuning = {x: constant(np.zeros(x.shape)) for e in effects.values() for x in (e.curvature, e.pull)}
             self._measure(vectors, left, addends, draws)
         plain = transforms(compiler.priors.values())
@@ -110,7 +109,7 @@ class _Space:
     def _at(self, nodes: list[Node], draws: Array) -> Array:
         return map_rows(build.compiled(build.values_program(self.declared, substitute(nodes, self.tuning)))[0], draws)
 
-    def _measure(self, effects: list[VectorEffect], left: dict[str, Node], addends: list[Node], draws: Array) -> None:
+    def _measure(self, effects: list[Joint], left: dict[str, Node], addends: list[Node], draws: Array) -> None:
         """Tune correlated effects as warm-up does."""
         rng, unset = np.random.default_rng(0), dict(self.tuning)
         points = self._at([self.inverses[name] for name in left], draws[:, :: -(-draws.shape[1] // 8)])

@@ -14,6 +14,7 @@ from ppl.backend import smc
 from ppl.backend.approximate.pareto import LARGEST_FAIR_K
 from ppl.backend.assemble import planned
 from ppl.backend.build import Compiler
+from ppl.backend.dispatch import dispatch
 from ppl.backend.job import Settings
 from ppl.backend.run import Run, working
 from ppl.backend.samplers import read_method
@@ -86,7 +87,14 @@ def _rounding(log: float) -> float:
 
 
 def _integrated(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
-    scheme = planned(compiler, read_method("auto", compiler.priors)).scheme
+    automatic = planned(compiler, requests := read_method("auto", compiler.priors))
+    scheme = automatic.scheme
+    if (
+        scheme.sweep
+        and automatic.centred
+        and (scheme.effects or any(automatic.centred.keys() & s.names for s in scheme.sweep))
+    ):
+        scheme = dispatch(compiler.statements, requests)  # the draws do not hold a relaxed vector's mean
     if not scheme.sweep:
         log = float(compiler.values(grand_total(scheme.remaining)).caller()(run.trace[0, 0])[1][0])
         return Evidence(log, _rounding(log), "exact")

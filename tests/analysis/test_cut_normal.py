@@ -29,7 +29,7 @@ def conditional(m, name):
         (ppl.Flat(lower=0), -1e9, stats.expon(0, 1e-9)),
         (ppl.Flat(lower=-1e9), 3, stats.norm(3)),
     ],
-    ids=str,
+    ids=lambda value: str(value).partition(" at 0x")[0],
 )
 def test_a_bounded_mean_is_drawn_exactly(prior, y, exact):
     m = ppl.Model()

@@ -11,6 +11,10 @@ from tests.backend.checks import GAMMA, Y, assert_fit, assert_moments, gamma, no
 pytestmark = pytest.mark.filterwarnings("error::ppl.ConvergenceWarning")
 
 
+def label(method):
+    return str(method).partition(" at 0x")[0]
+
+
 def statistics(fit):
     return fit.to_datatree().sample_stats
 
@@ -52,7 +56,7 @@ METHODS = [
 ]
 
 
-@pytest.mark.parametrize("method", METHODS, ids=str)
+@pytest.mark.parametrize("method", METHODS, ids=label)
 def test_a_method_finds_the_posterior(method):
     m, moments = normal_gamma()
     fit = m.fit(seed=1, method=method)
@@ -61,7 +65,7 @@ def test_a_method_finds_the_posterior(method):
 
 
 @pytest.mark.parametrize(
-    "method", ["smc", "population", ppl.Metropolis(proposal=lambda x: ppl.Poisson(x + 1))], ids=str
+    "method", ["smc", "population", ppl.Metropolis(proposal=lambda x: ppl.Poisson(x + 1))], ids=label
 )
 def test_a_count_is_sampled(method):
     m = ppl.Model()

@@ -15,12 +15,12 @@ from .runner import Runner
 from .score import Score, score
 from .tools import LONG_FITS, PPL, PPL_AUTO, TOOLS, Tool, select_tools
 
+GROUPS = ["core", "planner", "language"]
+
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", default=["core", "planner"], help="posteriors or groups (default: core planner)"
-    )
+    parser.add_argument("names", nargs="*", default=GROUPS, help=f"posteriors or groups (default: {' '.join(GROUPS)})")
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3], help="default: 1 2 3")
     parser.add_argument(
         "--tools",
@@ -63,7 +63,13 @@ def attempt(runner: Runner, tool: Tool, name: str, form: str, args: argparse.Nam
 def main(args: argparse.Namespace) -> None:
     start = time.perf_counter()
     names, wanted = posteriors.select(args.names), select_tools(args.tools)
-    missing = {tool.library for tool in wanted if not tool.library.available}
+    # A library with no model for any of these would only add its cold start and an empty column.
+    wanted = [tool for tool in wanted if any(tool.forms(name, posteriors.registry()[name].group) for name in names)]
+    if not wanted:
+        raise BenchmarkError("none of these tools has a model of any of these posteriors")
+    missing = dict.fromkeys(tool.library for tool in wanted if not tool.library.find())
+    for library in missing:
+        progress(f"skipping {library.name}: {library.remedy}")
     tools = [tool for tool in wanted if tool.library not in missing]
     libraries = list(dict.fromkeys(tool.library for tool in tools))
     if any(library.needs_peers for library in libraries):

@@ -1,5 +1,6 @@
-"""The peers' own virtual environment, created when absent and kept to its requirements."""
+"""The peers' own virtual environment, created when absent and kept to its requirements, and where CmdStan is."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,14 @@ from .protocol import BenchmarkError
 PEERS = Path(__file__).resolve().parent / ".peers"
 PEER_PYTHON = PEERS / "bin" / "python"
 REQUIREMENTS = PEERS.with_name("requirements.txt")
+CMDSTAN_PREFIX = PEERS.with_name(".cmdstan")
+STAN_PROGRAMS = PEERS.parent / "adapters" / "stan"
+
+
+def find_cmdstan() -> Path | None:
+    """CmdStan's folder: the one that `CMDSTAN` names, or else conda-forge's beside the peers' environment."""
+    home = Path(os.environ.get("CMDSTAN") or CMDSTAN_PREFIX / "bin" / "cmdstan")
+    return home.resolve() if (home / "makefile").is_file() else None
 
 
 def ensure_peers(python: str | None) -> None:

@@ -67,7 +67,7 @@ def setting(cold_starts: Iterable[Measurement], missing: Iterable[Library], seed
         "A skipped pair is dominated or hopeless; `--everything` runs it.\n"
     ]
     lines += map(versions, cold_starts)
-    lines += [f"- {library.name} was not run: `{library.program}` is not on PATH" for library in missing]
+    lines += [f"- {library.name} was not run: {library.remedy}" for library in missing]
     return "\n".join(lines)
 
 

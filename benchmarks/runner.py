@@ -78,6 +78,7 @@ class Runner:
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "NUMBA_CACHE_DIR": str(self._cache / "numba"),
             "PYTENSOR_FLAGS": f"base_compiledir={self._cache / 'pytensor'}",
+            "STAN_CACHE_DIR": str(self._cache / "stan"),
             "TMPDIR": str(self.scratch),
         }
         python = PEER_PYTHON if library.needs_peers else sys.executable

@@ -12,13 +12,20 @@ from .adapters.ppl_adapter import warm_up
 from .markdown import number, table
 from .memory import peak_megabytes
 from .process import pin_to_one_core, run_python
-from .protocol import BenchmarkError
+from .protocol import DRAWS, BenchmarkError
+
+FEWER_DRAWS = {"local-level": 500}
+"""The draws for each chain, where the usual number would make a trace of over 2 GB."""
 
 CASES = {
     "grouped": ("Gaussian, 1,000,000 rows, 10,000 groups", partial(simulated.grouped, 1_000_000, 10_000)),
     "crossed": ("Gaussian, 75,000 rows, 3,000 x 1,000 levels", partial(simulated.crossed, 75_000, 3_000, 1_000)),
     "logistic-small": ("Logistic, 1,000 rows", partial(simulated.logistic, 1_000)),
     "logistic-large": ("Logistic, 1,000,000 rows", partial(simulated.logistic, 1_000_000)),
+    "local-level": ("Local level, 100,000 steps", partial(simulated.local_level, 100_000)),
+    "gaussian-process": ("Gaussian process, 500 points", partial(simulated.gaussian_process, 500)),
+    "garch-short": ("GARCH, 1,000 steps", partial(simulated.garch, 1_000)),
+    "garch-long": ("GARCH, 100,000 steps", partial(simulated.garch, 100_000)),
 }
 COLUMNS = ["Wall (s)", "Compiling (s)", "Peak memory (MB)", "Worst R-hat", "Smallest ESS"]
 MEASURE = "import sys, benchmarks.scale as scale; print(*scale.measure(sys.argv[1]), sep='\\n')"
@@ -31,7 +38,7 @@ def measure(case: str) -> list[str]:
     start = perf_counter()
     model = ppl.Model()
     declare(model)
-    fit = model.fit(seed=1)
+    fit = model.fit(FEWER_DRAWS.get(case, DRAWS), seed=1)
     seconds, peak = perf_counter() - start, peak_megabytes()
     summary = fit.summary(list(fit))
     rhat, ess = summary["r_hat"].to_numpy().max(), summary[["ess_bulk", "ess_tail"]].to_numpy().min()
@@ -47,7 +54,8 @@ def row(case: str, timeout: float) -> list[str]:
         print(error, file=sys.stderr)
         cells = ["failed"]
     print(case, *cells, file=sys.stderr, flush=True)
-    return [CASES[case][0], *cells, *[""] * (len(COLUMNS) - len(cells))]
+    label = CASES[case][0] + (f", {FEWER_DRAWS[case]} draws a chain" if case in FEWER_DRAWS else "")
+    return [label, *cells, *[""] * (len(COLUMNS) - len(cells))]
 
 
 def main() -> None:

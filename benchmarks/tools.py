@@ -1,9 +1,12 @@
 """The table of what is compared: libraries, their configurations, and which of them are worth running."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from .environment import STAN_PROGRAMS, find_cmdstan
 from .protocol import CENTRED, NONCENTRED
 
 
@@ -15,19 +18,31 @@ class Library:
     packages: tuple[str, ...] = ()
     needs_peers: bool = False
     """Whether it runs in the peers' environment."""
-    program: str | None = None
-    groups: tuple[str, ...] | None = None
-    """The groups of posteriors that it has models for, if not all that are in `CONTENDERS`."""
+    find: Callable[[], object] = lambda: True
+    """Gives None when an outside program that it needs is absent."""
+    remedy: str = ""
+    """How to get that program."""
+    models: tuple[str, ...] | None = None
+    """The groups and posteriors that it has models for, if not all that are in `CONTENDERS`."""
 
-    @property
-    def available(self) -> bool:
-        return self.program is None or shutil.which(self.program) is not None
+    def has_model(self, posterior: str, group: str) -> bool:
+        return posterior in CONTENDERS and (self.models is None or posterior in self.models or group in self.models)
 
+
+_NO_LOOPS = ("core", "planner", "mixture", "gp_regression", "gp_counts", "correlated_items", "spatial")
 
 PPL = Library("ppl", ("ppl", "numba", "sympy"))
-NUTPIE = Library("nutpie", ("nutpie", "pymc", "pytensor"), needs_peers=True)
-NUMPYRO = Library("numpyro", ("numpyro", "jax"), needs_peers=True)
-JAGS = Library("jags", program="jags", groups=("planner",))
+# PyTensor's scan is tens of times slower than JAX's, so the recurrences are left to NumPyro and CmdStan.
+NUTPIE = Library("nutpie", ("nutpie", "pymc", "pytensor"), needs_peers=True, models=_NO_LOOPS)
+NUMPYRO = Library("numpyro", ("numpyro", "jax"), needs_peers=True, models=(*_NO_LOOPS, "garch", "arma", "hmm"))
+JAGS = Library("jags", find=partial(shutil.which, "jags"), remedy="put `jags` on the PATH", models=("planner",))
+CMDSTAN = Library(
+    "cmdstan",
+    find=find_cmdstan,
+    remedy="set `CMDSTAN` to its folder, or unset it and run "
+    "`micromamba create -y -p benchmarks/.cmdstan -c conda-forge cmdstan`",
+    models=tuple(path.stem for path in STAN_PROGRAMS.glob("*.stan")),
+)
 
 
 @dataclass(frozen=True)
@@ -46,9 +61,9 @@ class Tool:
         """The forms in which it can fit the posterior. The best one counts; ppl gets the model as it is written."""
         if not self.is_peer:
             return (CENTRED,)
-        if posterior not in CONTENDERS or group not in (self.library.groups or (group,)):
+        if not self.library.has_model(posterior, group):
             return ()
-        return (CENTRED, NONCENTRED) if group == "planner" or posterior == "rats" else (CENTRED,)
+        return (CENTRED, NONCENTRED) if group == "planner" or posterior in ("rats", "spatial") else (CENTRED,)
 
     def contends(self, posterior: str, form: str) -> bool:
         return not self.is_peer or CONTENDERS[posterior].get(self) in (form, BOTH)
@@ -61,7 +76,19 @@ NUTPIE_LOW_RANK = Tool("nutpie-low-rank", NUTPIE, {"adaptation": "low_rank"})
 NUMPYRO_DIAGONAL = Tool("numpyro-diagonal", NUMPYRO, {"dense_mass": False})
 NUMPYRO_DENSE = Tool("numpyro-dense", NUMPYRO, {"dense_mass": True})
 JAGS_GLM = Tool("jags", JAGS)
-TOOLS = (PPL_AUTO, PPL_NUTS, NUTPIE_DIAGONAL, NUTPIE_LOW_RANK, NUMPYRO_DIAGONAL, NUMPYRO_DENSE, JAGS_GLM)
+CMDSTAN_DIAGONAL = Tool("cmdstan-diagonal", CMDSTAN, {"metric": "diag_e"})
+CMDSTAN_DENSE = Tool("cmdstan-dense", CMDSTAN, {"metric": "dense_e"})
+TOOLS = (
+    PPL_AUTO,
+    PPL_NUTS,
+    NUTPIE_DIAGONAL,
+    NUTPIE_LOW_RANK,
+    NUMPYRO_DIAGONAL,
+    NUMPYRO_DENSE,
+    CMDSTAN_DIAGONAL,
+    CMDSTAN_DENSE,
+    JAGS_GLM,
+)
 
 BOTH = "both"
 """For forms that are too close to call."""
@@ -90,6 +117,15 @@ CONTENDERS: dict[str, dict[Tool, str]] = {
     "irt": _FUNNEL,
     "election": {NUTPIE_LOW_RANK: NONCENTRED},
     "capture": _FUNNEL,
+    "mixture": {},
+    "garch": {},
+    "arma": {},
+    "hmm": {},
+    "gp_regression": {},
+    "gp_counts": {},
+    "correlated_items": {},
+    "spatial": {},
+    "lynx_hare": {},
 }
 """For each posterior that the peers have, their best configurations and forms.
 

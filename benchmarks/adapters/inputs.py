@@ -20,6 +20,14 @@ Effects = Callable[[str, Any, Any, int], Any]
 TINY_GROUPS = 40
 ELECTION_FACTORS = ("age", "edu", "age_edu", "state", "region_full")
 
+STARTS: dict[str, dict[str, Any]] = {
+    "mixture": {"mu": [-2.0, 2.0], "sigma": [1.0, 1.0], "theta": 0.5},
+    "arma": {"mu": 0.0, "phi": 0.5, "theta": 0.0, "sigma": 0.5},
+    "hmm": {"mu": [3.0, 10.0], "stay": [0.5, 0.5]},
+    "lynx_hare": {"theta": [0.6, 0.03, 0.8, 0.03], "z_init": [30.0, 4.0], "sigma": [0.5, 0.5]},
+}
+"""Rough starting values for every peer, where a random start can leave a chain in a minor mode."""
+
 
 def peer_model(models: ModuleType, target: Target | None) -> Callable[[], Any]:
     """The function in `models` that declares the target, bound to its data and to its form of group effects."""
@@ -72,6 +80,25 @@ def peregrines_design(d: Data) -> Matrix:
 
 def election_design(d: Data) -> Matrix:
     return _matrix(np.ones(d.N), d.black, d.female, d.v_prev_full, d.female * d.black)
+
+
+def squared_gaps(d: Data) -> Matrix:
+    return np.subtract.outer(d.x, d.x).astype(float) ** 2
+
+
+def answers(d: Data) -> Matrix:
+    """Every person answers every item, so as an (item, person) matrix the effects broadcast."""
+    correct = np.full((d.I, d.J), np.nan)
+    correct[d.ii - 1, d.jj - 1] = d.y
+    return correct
+
+
+def with_narrow_mean(free: Any, size: int) -> Any:
+    """Scales the mean of `free`, whose sum has variance `size`, to the sd of 0.001 that `spatial` asks for.
+
+    The posterior is the same, but the sampler is rid of the one narrow direction, which would set its step size.
+    """
+    return free + (0.001 * size**0.5 - 1) * free.mean()
 
 
 def _centred(x: Matrix) -> Matrix:

@@ -7,11 +7,11 @@ import numpy as np
 import numpyro
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.hmc import hmc
-from numpyro.infer.util import initialize_model
+from numpyro.infer.util import initialize_model, unconstrain_fn
 
 from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
 from . import numpyro_models
-from .inputs import peer_model
+from .inputs import STARTS, peer_model
 from .recovery import collect
 
 WARMUP = 1000
@@ -23,6 +23,7 @@ numpyro.enable_validation(False)
 def declare(target: Target | None, dense_mass: bool = False) -> Sampler:
     declare_model = peer_model(numpyro_models, target)
     length = target.draws if target else DRAWS
+    given = {name: np.array(value) for name, value in STARTS.get(target.posterior, {}).items()} if target else {}
 
     def chain(key: Any) -> Any:
         start_key, chain_key = jax.random.split(key)
@@ -36,6 +37,8 @@ def declare(target: Target | None, dense_mass: bool = False) -> Sampler:
 
         # NumPyro's default start, without the retry loop that adds a second of compiling.
         start = jax.random.uniform(start_key, prototype.shape, minval=-2, maxval=2)
+        if given:
+            start, _ = ravel_pytree(unconstrain_fn(declare_model, (), {}, given))
         state = initialise(start, WARMUP, dense_mass=dense_mass, trajectory_length=None, rng_key=chain_key)
         _, positions = jax.lax.scan(step, state, length=WARMUP + length)
         return jax.vmap(lambda z: model.postprocess_fn(unravel(z)))(positions[WARMUP:])

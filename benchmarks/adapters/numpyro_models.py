@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax.lax import scan
 from jax.nn import softplus
 from numpyro import deterministic, factor, sample
 
@@ -118,12 +119,100 @@ def capture(d: Data, effects: Effects) -> None:
     deterministic("p_alive", jnp.exp(alive - either))
 
 
+def mixture(d: Data) -> None:
+    mu, sigma = _ordered("mu", dist.constraints.ordered_vector, 0, 2), sample("sigma", dist.HalfNormal(2).expand([2]))
+    theta = sample("theta", dist.Beta(5, 5))
+    # From the given start no density underflows, and adding them is faster than logaddexp.
+    first, second = (
+        weight / sigma[k] * jnp.exp(-0.5 / sigma[k] ** 2 * (d.y - mu[k]) ** 2)
+        for k, weight in enumerate((theta, 1 - theta))
+    )
+    factor("y", jnp.log(first + second).sum())
+
+
+def garch(d: Data) -> None:
+    mu, alpha0, alpha1 = _flat("mu"), _half_flat("alpha0"), _uniform("alpha1", 1)
+    beta1 = deterministic("beta1", (1 - alpha1) * _uniform("share", 1))
+    factor("jacobian", jnp.log1p(-alpha1))
+    squares = (d.y - mu) ** 2
+    variance = _filter(beta1, d.sigma1**2, alpha0 + alpha1 * squares[:-1])
+    factor("y", -0.5 * (jnp.log(variance) + squares / variance).sum())
+
+
+def arma(d: Data) -> None:
+    mu, phi, theta = _normal("mu", 0, 10), _normal("phi", 0, 2), _normal("theta", 0, 2)
+    errors = _filter(-theta, d.y[0] - mu - phi * mu, d.y[1:] - mu - phi * d.y[:-1])
+    sample("y", dist.Normal(0, sample("sigma", dist.HalfCauchy(2.5))), obs=errors)
+
+
+def hmm(d: Data) -> None:
+    stay = sample("stay", dist.Uniform(0, 1).expand([2]))
+    deterministic("transition", jnp.array([[stay[0], 1 - stay[0]], [1 - stay[1], stay[1]]]))
+    mu = _ordered("mu", dist.constraints.positive_ordered_vector, jnp.array([3, 10]), 1)
+    first, second = (-0.5 * (d.y - mu[k]) ** 2 for k in range(2))
+    ratio = jnp.exp(first - second)
+
+    # With two states the forward algorithm carries one number: the first state's probability, before each row.
+    def step(p: Any, ratio: Any) -> tuple[Any, Any]:
+        return (stay[0] * p * ratio + (1 - stay[1]) * (1 - p)) / (p * ratio + (1 - p)), p
+
+    _, p = scan(step, 0.5, ratio)
+    factor("y", (second + jnp.log(p * ratio + (1 - p))).sum())
+
+
+def gp_regression(d: Data) -> None:
+    cov = _squared_exponential(d) + sample("sigma", dist.HalfNormal(1)) * jnp.eye(d.N)
+    sample("y", dist.MultivariateNormal(0, cov), obs=d.y)
+
+
+def gp_counts(d: Data) -> None:
+    root = jnp.linalg.cholesky(_squared_exponential(d) + 1e-10 * jnp.eye(d.N))
+    f = deterministic("f", root @ _normal("z", 0, 1, d.N))
+    factor("k", (d.k * f - jnp.exp(f)).sum())
+
+
+def correlated_items(d: Data) -> None:
+    mu, tau = _normal("mu", 0, jnp.array([1, 5]), 2), sample("tau", dist.Exponential(0.1).expand([2]))
+    r = deterministic("correlation", 2 * sample("unit_correlation", dist.Beta(4, 4)) - 1)  # LKJ(4) in two dimensions.
+    log_a = _normal("log_a", mu[0], tau[0], d.I)
+    b = _normal("b", mu[1] + r * tau[1] / tau[0] * (log_a - mu[0]), tau[1] * jnp.sqrt(1 - r**2), d.I)
+    deterministic("item", jnp.stack([log_a, b], axis=1))
+    logit = jnp.exp(log_a)[:, None] * (_normal("ability", 0, 1, d.J) - b[:, None])
+    factor("y", -jnp.log(1 + jnp.exp((1 - 2 * inputs.answers(d)) * logit)).sum())
+
+
+def spatial(d: Data, effects: Effects) -> None:
+    sigma, rho = sample("sigma", dist.HalfNormal(1)), sample("rho", dist.Beta(0.5, 0.5))
+    free = _flat("free", d.N)
+    factor("neighbours", -0.5 * (((free[d.node1 - 1] - free[d.node2 - 1]) ** 2).sum() + free.sum() ** 2 / d.N))
+    smooth = _normal("beta0", 0, 1) + sigma * jnp.sqrt(rho / d.scaling_factor) * inputs.with_narrow_mean(free, d.N)
+    log_rate = effects("log_rate", smooth, sigma * jnp.sqrt(1 - rho), d.N)
+    factor("y", (d.y * log_rate - d.E * jnp.exp(log_rate)).sum())
+
+
 def centred(name: str, mean: Any, sd: Any, size: int) -> Any:
     return _normal(name, mean, sd, size)
 
 
 def noncentred(name: str, mean: Any, sd: Any, size: int) -> Any:
     return deterministic(name, mean + sd * _normal(f"{name}_z", 0, 1, size))
+
+
+def _filter(weight: Any, first: Any, shocks: Any) -> Any:
+    """The series from `first` in which each value is `weight` times the last, plus a shock."""
+    _, series = scan(lambda last, shock: (weight * last + shock, last), first, jnp.append(shocks, 0))
+    return series
+
+
+def _squared_exponential(d: Data) -> Any:
+    rho, alpha = sample("rho", dist.Gamma(25, 4)), sample("alpha", dist.HalfNormal(2))
+    return alpha**2 * jnp.exp(-0.5 / rho**2 * inputs.squared_gaps(d))
+
+
+def _ordered(name: str, constraint: Any, mean: Any, sd: float) -> Any:
+    pair = sample(name, dist.ImproperUniform(constraint, (), (2,)))
+    factor(f"{name}_prior", dist.Normal(mean, sd).log_prob(pair).sum())
+    return pair
 
 
 def _uniform(name: str, upper: float) -> Any:

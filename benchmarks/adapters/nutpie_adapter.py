@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
 from . import pymc_models
-from .inputs import peer_model
+from .inputs import STARTS, peer_model
 from .recovery import collect
 
 
@@ -19,7 +19,9 @@ def declare(target: Target | None, adaptation: str = "diag") -> Sampler:
     length = target.draws if target else DRAWS
     with pm.Model() as model:
         declare_model()
-    compiled = nutpie.compile_pymc_model(model, freeze_model=True)
+    given = {name: np.array(value) for name, value in STARTS.get(target.posterior, {}).items()} if target else {}
+    start = {"initial_points": given, "jitter_rvs": set()} if given else {}
+    compiled = nutpie.compile_pymc_model(model, freeze_model=True, **start)
 
     def sample(seed: int) -> Draws:
         trace = nutpie.sample(

@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 from . import inputs
 from .inputs import Data, Effects
@@ -116,9 +118,55 @@ def capture(d: Data, effects: Effects) -> None:
     pm.Deterministic("p_alive", pm.math.exp(alive - either))
 
 
+def mixture(d: Data) -> None:
+    mu = pm.Normal("mu", 0, 2, shape=2, transform=pm.distributions.transforms.ordered)
+    sigma, theta = pm.HalfNormal("sigma", 2, shape=2), pm.Beta("theta", 5, 5)
+    # From the given start no density underflows, and adding them is faster than logaddexp.
+    first, second = (
+        weight / sigma[k] * pt.exp(-0.5 / sigma[k] ** 2 * (d.y - mu[k]) ** 2)
+        for k, weight in enumerate((theta, 1 - theta))
+    )
+    pm.Potential("y", pt.log(first + second).sum())
+
+
+def gp_regression(d: Data) -> None:
+    cov = _squared_exponential(d) + pm.HalfNormal("sigma", 1) * np.eye(d.N)
+    pm.MvNormal("y", np.zeros(d.N), cov=cov, observed=d.y)
+
+
+def gp_counts(d: Data) -> None:
+    root = pt.linalg.cholesky(_squared_exponential(d) + 1e-10 * np.eye(d.N))
+    f = pm.Deterministic("f", root @ pm.Normal("z", shape=d.N))
+    pm.Potential("k", (d.k * f - pt.exp(f)).sum())
+
+
+def correlated_items(d: Data) -> None:
+    mu, tau = pm.Normal("mu", 0, [1, 5], shape=2), pm.Exponential("tau", 0.1, shape=2)
+    r = pm.Deterministic("correlation", 2 * pm.Beta("unit_correlation", 4, 4) - 1)  # LKJ(4) in two dimensions.
+    log_a = pm.Normal("log_a", mu[0], tau[0], shape=d.I)
+    b = pm.Normal("b", mu[1] + r * tau[1] / tau[0] * (log_a - mu[0]), tau[1] * pt.sqrt(1 - r**2), shape=d.I)
+    pm.Deterministic("item", pt.stack([log_a, b], axis=1))
+    logit = pt.exp(log_a)[:, None] * (pm.Normal("ability", shape=d.J) - b[:, None])
+    pm.Potential("y", -pt.softplus((1 - 2 * inputs.answers(d)) * logit).sum())
+
+
+def spatial(d: Data, effects: Effects) -> None:
+    sigma, rho = pm.HalfNormal("sigma", 1), pm.Beta("rho", 0.5, 0.5)
+    free = pm.Flat("free", shape=d.N)
+    pm.Potential("neighbours", -0.5 * (((free[d.node1 - 1] - free[d.node2 - 1]) ** 2).sum() + free.sum() ** 2 / d.N))
+    smooth = pm.Normal("beta0") + sigma * pt.sqrt(rho / d.scaling_factor) * inputs.with_narrow_mean(free, d.N)
+    log_rate = effects("log_rate", smooth, sigma * pt.sqrt(1 - rho), d.N)
+    pm.Potential("y", (d.y * log_rate - d.E * pt.exp(log_rate)).sum())
+
+
 def centred(name: str, mean: Any, sd: Any, size: int) -> Any:
     return pm.Normal(name, mean, sd, shape=size)
 
 
 def noncentred(name: str, mean: Any, sd: Any, size: int) -> Any:
     return pm.Deterministic(name, mean + sd * pm.Normal(f"{name}_z", shape=size))
+
+
+def _squared_exponential(d: Data) -> Any:
+    rho, alpha = pm.Gamma("rho", alpha=25, beta=4), pm.HalfNormal("alpha", 2)
+    return alpha**2 * pt.exp(-0.5 / rho**2 * inputs.squared_gaps(d))

@@ -73,7 +73,9 @@ class Runner:
 
     def _python(self, library: Library, *arguments: str, timeout: float | None = None) -> str:
         variables = {
-            "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1",
+            # With YNNPACK's fusions, a fit of correlated_items is over twice as slow and leaks tens of gigabytes.
+            "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false --xla_cpu_experimental_ynn_fusion_type= "
+            "intra_op_parallelism_threads=1",
             "JAX_PLATFORMS": "cpu",
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "NUMBA_CACHE_DIR": str(self._cache / "numba"),

@@ -117,22 +117,23 @@ CONTENDERS: dict[str, dict[Tool, str]] = {
     "irt": _FUNNEL,
     "election": {NUTPIE_LOW_RANK: NONCENTRED},
     "capture": _FUNNEL,
-    "mixture": {},
-    "garch": {},
-    "arma": {},
-    "hmm": {},
-    "gp_regression": {},
-    "gp_counts": {},
-    "correlated_items": {},
-    "spatial": {},
-    "lynx_hare": {},
+    "mixture": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DIAGONAL: CENTRED},
+    # CmdStan is five or more times slower on the recurrences. A dense metric does not converge on arma.
+    "garch": {NUMPYRO_DENSE: CENTRED},
+    "arma": {NUMPYRO_DIAGONAL: CENTRED},
+    "hmm": {NUMPYRO_DENSE: CENTRED},
+    "gp_regression": {NUTPIE_DIAGONAL: CENTRED},
+    "gp_counts": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DENSE: CENTRED, CMDSTAN_DIAGONAL: CENTRED},
+    "correlated_items": {NUMPYRO_DIAGONAL: CENTRED},
+    "spatial": {NUTPIE_DIAGONAL: CENTRED},
+    "lynx_hare": {CMDSTAN_DENSE: CENTRED},
 }
 """For each posterior that the peers have, their best configurations and forms.
 
 Every other pair is dominated by one of these, or hopeless, and runs only with `--everything`.
 """
 
-NUTS_DRAWS = {"irt": 2000, "capture": 4000}
+NUTS_DRAWS = {"irt": 2000, "capture": 4000, "spatial": 2000}
 """The draws for each chain, where the peers' NUTS needs more than usual to match the reference."""
 
 LONG_FITS = {"election": 150}

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
+from jax import checkpoint
 from jax.lax import scan
 from jax.nn import softplus
 from numpyro import deterministic, factor, sample
@@ -156,7 +157,8 @@ def hmm(d: Data) -> None:
     def step(p: Any, ratio: Any) -> tuple[Any, Any]:
         return (stay[0] * p * ratio + (1 - stay[1]) * (1 - p)) / (p * ratio + (1 - p)), p
 
-    _, p = scan(step, 0.5, ratio)
+    # Recomputing in the reverse pass keeps the loop small enough for XLA to compile it whole.
+    _, p = scan(checkpoint(step, prevent_cse=False), 0.5, ratio)
     factor("y", (second + jnp.log(p * ratio + (1 - p))).sum())
 
 

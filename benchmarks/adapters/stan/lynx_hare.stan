@@ -1,4 +1,4 @@
-// On the log scale the solver takes fewer steps for the same relative error. The tolerances are ppl's defaults.
+// Solved on the log scale, which the likelihood needs. The tolerances are ppl's defaults.
 functions {
   vector growth(real t, vector log_z, vector theta) {
     return [theta[1] - theta[2] * exp(log_z[2]), theta[4] * exp(log_z[1]) - theta[3]]';

@@ -117,7 +117,7 @@ CONTENDERS: dict[str, dict[Tool, str]] = {
     "irt": _FUNNEL,
     "election": {NUTPIE_LOW_RANK: NONCENTRED},
     "capture": _FUNNEL,
-    "mixture": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DIAGONAL: CENTRED},
+    "mixture": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DENSE: CENTRED},
     # CmdStan is five or more times slower on the recurrences. A dense metric does not converge on arma.
     "garch": {NUMPYRO_DENSE: CENTRED},
     "arma": {NUMPYRO_DIAGONAL: CENTRED},

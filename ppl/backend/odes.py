@@ -114,13 +114,10 @@ def _bind(system: System) -> Link:
     for name, value in zip((*FIXED, *ARRAYS), filled, strict=True):
         template[name] = value
     source = _BINDING.format(solve=entry.ode_solver().address, template=abi.address(template))
-    with jit._LOCK:
-        # Past the cache of engines, which it would only crowd.
-        engine = jit._engine.__wrapped__(source)
-        address = engine.get_function_address("enter")
+    engine = jit.compile_module(source)
     inner = [own for function in functions for own in function.links]
     return Link(
-        address,
+        engine.address("enter"),
         (engine, template, functions),
         may_fail=True,
         in_python=any(own.in_python for own in inner),

@@ -76,7 +76,7 @@ def test_the_bar_shows_when_asked_for(progress, shown, capsys):
 
 def test_a_start_that_cannot_be_found_names_the_term_and_the_row():
     m = ppl.Model()
-    m.observe("visits", ppl.Poisson(m.prior("rate", ppl.HalfNormal(1)) * np.array([1, 0, 2])), [1, 3, 0])
+    m.observe("visits", ppl.Poisson(ppl.exp(m.prior("rate", ppl.Cauchy(0, 1))) * np.array([1, 0, 2])), [1, 3, 0])
     with pytest.raises(ppl.SamplingError, match=r"'visits' is -inf at row 1, with value 3, mean 0"):
         m.fit(seed=1)
 

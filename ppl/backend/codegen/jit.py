@@ -1,6 +1,7 @@
 """Compile programs for this machine with llvmlite."""
 
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -31,7 +32,7 @@ class Function:
     input_size: int
     output_size: int
     operations: int
-    engine: Any  # owns the machine code
+    engine: "Module"  # owns the machine code
     links: tuple[Link, ...]
 
     def caller(self) -> Callable[[Array], tuple[float, Array]]:
@@ -71,9 +72,8 @@ def compile_programs(
     functions = [
         f"define double @f{k}({_PARAMETERS}) nounwind alignstack(64) {{\n{c.body}\n}}" for k, c in enumerate(emitted)
     ]
-    with _LOCK:
-        engine = _engine("\n".join([*declarations, *functions]))
-        addresses = [engine.get_function_address(f"f{k}") for k in range(len(programs))]
+    engine = compile_module("\n".join([*declarations, *functions]))
+    addresses = [engine.address(f"f{k}") for k in range(len(programs))]
     return [
         Function(
             address,
@@ -89,14 +89,37 @@ def compile_programs(
     ]
 
 
+class Module:
+    """Machine code, which lasts as long as this does."""
+
+    def __init__(self, engine: Any, context: Any) -> None:
+        self._engine = engine
+        # Left to the cycle collector, the context could go before the engine that lives in it, which crashes LLVM.
+        weakref.finalize(self, _dispose, engine, context).atexit = False
+
+    def address(self, name: str) -> int:
+        with _LOCK:
+            return int(self._engine.get_function_address(name))
+
+
+def _dispose(engine: Any, context: Any) -> None:
+    engine.close()
+    context.close()
+
+
+def compile_module(source: str) -> Module:
+    with _LOCK:
+        return _module(source)
+
+
 @lru_cache(maxsize=32)
-def _engine(source: str) -> Any:
+def _module(source: str) -> Module:
     """The code holds no data, so a model refitted to other rows finds its machine code here."""
     features = _host_features().flatten()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     level = 2 if source.count("\n") < _MOST_OPTIMISED_LINES else 0
     machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=level, jit=True)
-    module = llvm.parse_assembly(source, llvm.create_context())
+    module = llvm.parse_assembly(source, context := llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # The builder has already shared, hoisted and vectorised, so LLVM's slow general passes have nothing to do.
     passes = llvm.create_new_module_pass_manager()
@@ -105,4 +128,4 @@ def _engine(source: str) -> Any:
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    return engine
+    return Module(engine, context)

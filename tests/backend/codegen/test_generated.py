@@ -1,12 +1,14 @@
 """Generated expressions: compiled code against NumPy, the interpreter and finite differences."""
 
 import ctypes
+import gc
 import itertools
 import mmap
 import operator
 import sys
 from types import SimpleNamespace
 
+import llvmlite.binding
 import numpy as np
 import pytest
 from scipy import special
@@ -15,6 +17,7 @@ import ppl
 from ppl.analysis.lower import Layout, lower
 from ppl.backend import abi
 from ppl.backend.build import Options, gradient_program
+from ppl.backend.codegen import jit
 from ppl.backend.codegen.jit import compile_programs
 from ppl.ir.interpret import evaluate
 
@@ -270,3 +273,17 @@ def test_degenerate_shapes(shape, axis):
 
     rng = np.random.default_rng(0)
     check(function, {"x": rng.normal(size=shape), "y": rng.normal(size=())}, 4, rng)
+
+
+def test_machine_code_in_a_cycle_is_freed_before_its_context(monkeypatch):
+    closed = []
+    for kind in (llvmlite.binding.ExecutionEngine, llvmlite.binding.ContextRef):
+        monkeypatch.setattr(kind, "_dispose", lambda self, own=kind._dispose: closed.append(type(self)) or own(self))
+    cycle = [jit.compile_module("define void @nothing() { ret void }")]
+    cycle.append(cycle)
+    jit._module.cache_clear()
+    gc.collect()
+    closed.clear()
+    del cycle
+    gc.collect()
+    assert closed == [llvmlite.binding.ExecutionEngine, llvmlite.binding.ContextRef]

@@ -41,6 +41,15 @@ def declare(target: Target | None, method: str = "auto") -> Sampler:
     return Sampler(sample, lambda: timings["compile"])
 
 
+def compile_other_kernels() -> None:
+    """Those for matrices and for ODEs, which are also compiled once for each machine."""
+    m, times = ppl.Model(), np.arange(1.0, 9.0)
+    rate = m.prior("rate", ppl.HalfNormal(1))
+    path = ppl.ode(lambda _, y: [-rate * y[0]], [1.0], times)[:, 0]
+    m.observe("y", ppl.MvNormal(path, cov=ppl.gp.squared_exponential(times, length=rate) + np.eye(8)), np.zeros(8))
+    m.fit(10, warmup=10, check=False)
+
+
 def warm_up() -> None:
     declare(None).sample(0)
 

@@ -18,7 +18,8 @@ from typing import Any
 import numpy as np
 
 from ppl.backend import abi
-from ppl.ir.graph import Array, Routine
+from ppl.ir.foreign import External
+from ppl.ir.graph import VALUE, Array, Routine
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
 _FAILURES: dict[int, BaseException] = {}
@@ -88,12 +89,23 @@ def _view(address: int, size: int) -> Array:
     return np.frombuffer(memoryview((ctypes.c_double * size).from_address(address)))
 
 
+@lru_cache(maxsize=256)
+def _first(address: int) -> ctypes.c_double:
+    return ctypes.c_double.from_address(address)
+
+
 def callback(routine: Routine, mode: int, source_size: int, target_size: int) -> Link:
+    # A cheap function takes less time than entering Python does, so every lookup here counts.
+    call, is_number = routine.__call__, isinstance(routine, External) and mode == VALUE
+
     def enter(source: int, _table: int, target: int) -> None:
         try:
             failed = _FAILURES and threading.get_ident() in _FAILURES
-            result = math.nan if failed else routine(_view(source, source_size), mode)
-            _view(target, target_size)[:] = result
+            result = math.nan if failed else call(_view(source, source_size), mode)
+            if is_number:
+                _first(target).value = result  # type: ignore[assignment]
+            else:
+                _view(target, target_size)[:] = result
         except BaseException as error:
             _FAILURES[threading.get_ident()] = error
             _view(target, target_size)[:] = math.nan

@@ -74,18 +74,24 @@ class _Crowd:
             self._recall(math.inf)
         ensemble = any(isinstance(block.spec.settings, Ensemble) for block in self.blocks)
         if ensemble or self.job.settings.warmup is None:
-            self._run(1, _APPROACH if ensemble else 10 * self.size)
             # Typical log densities lie within a few times sqrt(size / 2) of one another.
-            self._recall(12 + 4 * math.sqrt(target.swept.size))
+            gap = 12 + 4 * math.sqrt(target.swept.size)
+            apart = ensemble and len(np.unique(chains.crowd[0], axis=0)) == chains.walkers
+            self._run(1, 0 if apart and not self._lost(gap).any() else _APPROACH if ensemble else 10 * self.size)
+            self._recall(gap)
             self._run(1, _PARTING)
 
+    def _lost(self, gap: float) -> Array:
+        """The walkers who are this far below the best chain."""
+        crowd, target = self.chains.crowd, self.chains.target
+        if target.moves_coordinates:
+            return np.zeros(crowd.shape[:2], bool)
+        levels, scouted = (log_densities(target.start, x) for x in (crowd, self.scouts))
+        return np.asarray(~(levels > scouted.max() - gap) | ~np.isfinite(crowd).all(axis=2))
+
     def _recall(self, gap: float) -> None:
-        """A walker who is still this far below the best chain would take too long to arrive, and goes to its own."""
-        if not self.chains.target.moves_coordinates:
-            crowd = self.chains.crowd
-            levels, scouted = (log_densities(self.chains.target.start, x) for x in (crowd, self.scouts))
-            lost = ~(levels > scouted.max() - gap) | ~np.isfinite(crowd).all(axis=2)
-            self.chains.place(np.where(lost[..., None], self.scouts, crowd))
+        """They would take too long to arrive, and go to their own chain's point."""
+        self.chains.place(np.where(self._lost(gap)[..., None], self.scouts, self.chains.crowd))
 
     def settle(self) -> tuple[int, float]:
         """The sweeps after which a walker has nearly forgotten where it was, and the correlation last seen."""

@@ -49,6 +49,7 @@ class Run:
     kernels: list[Kernel]
     timings: dict[str, float]
     findings: list[str]
+    recovered: frozenset[str]
     temperature: float
     pareto_k: float | None
     log_weights: Array | None
@@ -94,6 +95,7 @@ def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, setti
         [Kernel(b.spec.names, b.kernel_name, b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
         {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
         outcome.findings + _failure_findings(job.failed_solves),
+        frozenset(name for draw in target.scheme.recovery for name in draw.names),
         requests[0].sampler.temperature,
         outcome.pareto_k,
         outcome.log_weights,

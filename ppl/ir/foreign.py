@@ -42,7 +42,7 @@ def handing_slopes(call: Node, count: int) -> Node:
 class External(Routine):
     """A scalar function of floats and arrays. The arguments that are not `fixed` lie at `parts` of its source.
 
-    It writes its value twice, since a buffer of one has no address, and then its gradient if asked.
+    It writes its value, a spare element since a buffer of one has no address, and then its gradient if asked.
     """
 
     def __init__(self, function: Callable[..., Any], grad: Callable[..., Any] | None, args: Sequence[Node]) -> None:

@@ -94,7 +94,7 @@ def _stuck(unknowns: Sequence[Variable]) -> Iterator[str]:
     # A discrete unknown may rightly keep one value. If its chains keep different ones, R-hat says so.
     for v in (v for v in unknowns if v.draws.shape[1] >= 20 and v.statement.value.node.whole_range is None):
         assert v.statement.dist is not None
-        if (fixed := v.statement.dist.support.fixed(v.labels.shape).ravel()).all():
+        if (fixed := v.statement.dist.support.fixed(v.labels.shape).ravel()[:: v.labels.stride]).all():
             continue
         changes = v.draws[:, 1:] != v.draws[:, :-1]
         pauses = np.array([np.diff(np.flatnonzero(np.r_[True, moved, True])).max() for moved in changes.any(axis=2)])

@@ -2,9 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 from scipy import special
@@ -25,7 +23,7 @@ from ppl.results.bridge import bridge
 
 # With four runs, two standard errors would cover the truth only 86% of the time.
 _FEWEST_RUNS = 16
-_AGREEMENT = 2.5
+_AGREEMENT, _FAR = 2.5, 0.5
 _ROUNDING = 1e-12
 # Past this, the estimate rests on a few terms, and its error is itself no longer to be trusted.
 _LARGEST_TRUSTED = 0.3
@@ -48,10 +46,7 @@ def evidence(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
         raise ModelError(
             f"The evidence is not defined under an improper prior. Give {', '.join(improper)} a proper one."
         )
-    if run.annealing:
-        found = _checked(_of_runs(compiler, settings, run.annealing), partial(_integrated, compiler, settings, run))
-    else:
-        found = _integrated(compiler, settings, run)
+    found = _checked(compiler, settings, run, run.annealing) if run.annealing else _integrated(compiler, settings, run)
     if not found.error < _LARGEST_TRUSTED:
         remedy = "Use more particles" if run.annealing else "Ask for more draws, or fit with method='smc'"
         message = f"The evidence rests on too few draws, so its error may be well above {found.error:.2g}. {remedy}."
@@ -59,12 +54,16 @@ def evidence(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
     return found
 
 
-def _checked(own: Evidence, second_opinion: Callable[[], Evidence]) -> Evidence:
-    """Runs that all fall behind their path in the same way agree on too low a value, even if their draws are right."""
+def _checked(compiler: Compiler, settings: Settings, run: Run, annealing: smc.Annealing) -> Evidence:
+    """Runs that fall behind their path all alike agree on too low a value, even if their draws are right."""
     try:
-        other = second_opinion()
+        other = _integrated(compiler, settings, run)
     except SamplingError:
-        return own
+        return _of_runs(compiler, settings, annealing)
+    # If the runs so far lie well below a sound second opinion, more of them will not change that.
+    if other.error < _LARGEST_TRUSTED and np.median(annealing.log_evidences) < other.log - _FAR - 3 * other.error:
+        return other
+    own = _of_runs(compiler, settings, annealing)
     agrees = abs(own.log - other.log) < _AGREEMENT * math.hypot(own.error, other.error)
     return other if other.error < _LARGEST_TRUSTED and not (agrees and own.error < _LARGEST_TRUSTED) else own
 

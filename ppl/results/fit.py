@@ -27,6 +27,7 @@ from ppl.results.variables import Labels
 
 # A derived quantity larger than this is left out unless it is named.
 LARGEST_UNNAMED = 1000
+_MOST_CHECKED = 2000
 _LABELS = 4  # the purpose of their random numbers
 
 Names = str | Iterable[str] | None
@@ -76,14 +77,16 @@ class Fit:
     def warnings(self) -> list[str]:
         """What is wrong with the fit, in plain sentences. Empty if nothing was found."""
         if self._warnings is None:
-            names = self._chosen(None)
-            moved = {name for kernel in self.kernels for name in kernel.variables}
-            variables = [
-                convergence.Variable(
-                    self._statements[name], self._labels(name), self._draws(name), diagnostics, name not in moved
+            strides = {name: self._stride(name) for name in self._chosen(None)}
+            whole = [name for name, stride in strides.items() if stride == 1]
+            found = dict(zip(whole, self._diagnosed(whole), strict=True))
+            moved, variables = {name for kernel in self.kernels for name in kernel.variables}, []
+            for name, stride in strides.items():
+                draws, labels = self._draws(name)[..., ::stride], replace(self._labels(name), stride=stride)
+                diagnostics = found.get(name) or diagnose(draws, self._cores)
+                variables.append(
+                    convergence.Variable(self._statements[name], labels, draws, diagnostics, name not in moved)
                 )
-                for name, diagnostics in zip(names, self._diagnosed(names), strict=True)
-            ]
             with np.errstate(all="ignore"):
                 self._warnings = self._run.findings + convergence.complaints(
                     variables, self._statistics, max((k.max_depth for k in self.kernels), default=0)
@@ -177,6 +180,11 @@ class Fit:
         total = grand_total(optimised(self._compiler.addends()))
         statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **self._statistics}
         return export.datatree(posterior, statistics, self._statements, attributes)
+
+    def _stride(self, name: str) -> int:
+        """What is drawn afresh each time mixes as well as what it is drawn from, so a share of it stands for all."""
+        size = self._statements[name].value.size
+        return size // _MOST_CHECKED | 1 if name in self._run.recovered and name not in self._diagnostics else 1
 
     def _chosen(self, names: Names) -> list[str]:
         if names is not None:

@@ -11,10 +11,14 @@ from ppl.ir.graph import Array
 
 @dataclass(frozen=True)
 class Labels:
-    """One array of labels for each dimension. Where the model has none, they count from 0."""
+    """One array of labels for each dimension. Where the model has none, they count from 0.
+
+    `row` counts in strides of `stride` elements.
+    """
 
     name: str
     coords: dict[str, Array]
+    stride: int = 1
 
     @staticmethod
     def of(name: str, value: Expr) -> "Labels":
@@ -38,7 +42,7 @@ class Labels:
         return [self._row(labels) for labels in itertools.product(*map(_texts, self.coords.values()))]
 
     def row(self, offset: int) -> str:
-        at = np.unravel_index(offset, self.shape)
+        at = np.unravel_index(offset * self.stride, self.shape)
         return self._row(tuple(_texts(coords)[k] for coords, k in zip(self.coords.values(), at, strict=True)))
 
 

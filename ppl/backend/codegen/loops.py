@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl.backend.codegen import scalar
 from ppl.backend.codegen.builder import Builder, Value
+from ppl.backend.codegen.carry import Carried
 from ppl.backend.codegen.memory import LARGEST_LITERAL, Memory, in_register
 from ppl.backend.codegen.schedule import schedule
 from ppl.backend.codegen.vectormath import at_least
@@ -44,19 +45,28 @@ def _zero(memory: Memory, pointer: Value, size: int) -> None:
         memory.builder.effect(f"call void @llvm.memset.p0.i64({pointer}, i8 0, {memory.integer(size) * 8}, i1 false)")
 
 
-def _emit_each(parts: Sequence[Plate | Loop], memory: Memory, registers: dict[Buffer, Value], lanes: int) -> None:
+def _emit_each(
+    parts: Sequence[Plate | Loop],
+    memory: Memory,
+    registers: dict[Buffer, Value],
+    lanes: int,
+    carried: Carried | None = None,
+) -> None:
     for part in parts:
         if isinstance(part, Plate):
-            _Nest(memory, registers, schedule(part, lanes), lanes).emit()
+            _Nest(memory, registers, schedule(part, lanes), lanes, carried).emit()
             continue
         b, length, outside = memory.builder, memory.integer(part.length), dict(memory.inside)
+        inner = Carried(memory, part)
         with b.loop(length) as counter:
+            inner.begin_step()
             memory.counters[part.name] = length - 1 - counter if part.backwards else counter
             for buffer in filter(memory.starts.__contains__, part.own):
                 memory.inside[buffer] = b.anew(memory.buffer(buffer))
                 _zero(memory, memory.inside[buffer], 0 if buffer in memory.unzeroed else buffer.size)
-            _emit_each(part.body, memory, registers, lanes)
+            _emit_each(part.body, memory, registers, lanes, inner)
         memory.inside = outside
+        inner.finish()
         for buffer in part.own:
             registers.pop(buffer, None)
 
@@ -81,7 +91,10 @@ class _Index:
 class _Nest:
     """The loops of one plate."""
 
-    def __init__(self, memory: Memory, registers: dict[Buffer, Value], plate: Plate, lanes: int) -> None:
+    def __init__(
+        self, memory: Memory, registers: dict[Buffer, Value], plate: Plate, lanes: int, carried: Carried | None
+    ) -> None:
+        self.carried = carried
         self.builder, self.memory, self.registers, self.plate = memory.builder, memory, registers, plate
         self.rank = len(plate.shape)
         self.lanes = 1 if plate.sequential or not plate.shape else self._width(lanes)
@@ -180,7 +193,8 @@ class _Nest:
         if in_register(step.buffer):
             return self.registers.get(step.buffer, b.literal(0))
         if index.lanes == 1 or not step.varies(-1):
-            return b.load(self._address(step, index))
+            loaded = b.load(self._address(step, index))
+            return self.carried.read(step, loaded) if self.carried else loaded
         if self._contiguous(step):
             return b.load(self._address(step, index), lanes=index.lanes)
         return b.pack([b.load(self._address(step, lane)) for lane in self._each_lane(index)])
@@ -190,6 +204,8 @@ class _Nest:
         if in_register(access.buffer):
             old = self.registers.get(access.buffer)
             self.registers[access.buffer] = value if old is None else _combine(store.mode, old, value)
+        elif self.carried and self.carried.takes(store, value):
+            return
         elif index.lanes == 1 or self._contiguous(access):
             self._update(self._address(access, index), store.mode, value, index)
         else:

@@ -19,7 +19,7 @@ from ppl.backend.samplers import Ensemble, Population, read_method
 from ppl.dsl.arrays import to_numbers
 from ppl.dsl.distributions.bounded import Unnormalised
 from ppl.dsl.math import external
-from ppl.dsl.model import Declarations, statements
+from ppl.dsl.model import Declarations, snapshot, statements
 from ppl.dsl.replace import with_data
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.ir.foreign import externals
@@ -28,6 +28,7 @@ from ppl.ir.graph import Array
 if TYPE_CHECKING:
     from ppl.backend.build import Compiler
     from ppl.results.fit import Fit
+    from ppl.results.predictions import Predictions
 
 
 class Model(Declarations):
@@ -90,7 +91,13 @@ class Model(Declarations):
 
         loading = compiling - began + time.perf_counter() - compiled
 
-        fit = Fit(compiler, target.scheme.plan, settings, run.run(compiler, requests, target, settings, starts))
+        fit = Fit(
+            snapshot(model),
+            compiler,
+            target.scheme.plan,
+            settings,
+            run.run(compiler, requests, target, settings, starts),
+        )
         sampled = time.perf_counter()
         if check:
             _complain(fit)
@@ -103,6 +110,14 @@ class Model(Declarations):
             "total": now - began,
         }
         return fit
+
+    def prior_predict(self, draws: int = 1000, seed: int | np.random.Generator | None = None) -> Predictions:
+        """Draws of every variable from the priors, by name, as one chain. They show what the model expects of data."""
+        from ppl.backend.job import Settings
+        from ppl.results import predictions
+
+        settings = Settings.read(draws=draws, chains=1, warmup=0, thin=1, seed=seed, cores=1, progress=None)
+        return predictions.prior(self, settings)
 
     def plan(self, method: Any = "auto") -> Plan:
         """Which sampler each unknown gets, and why. Print it."""

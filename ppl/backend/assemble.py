@@ -114,10 +114,10 @@ class Target:
     """A posterior, ready for chains. The unknowns of the sweep, in free coordinates, lead the state.
 
     `program` makes a draw. `opening` draws a walker from the prior, for the methods that start there.
-    An unknown in `centred` is recorded as that function of itself.
+    What is recorded of each draw are the nodes `shown`, of the model's own expressions.
     """
 
-    def __init__(self, priors: Mapping[str, Statement], scheme: Scheme, centred: Mapping[str, Node] = {}) -> None:
+    def __init__(self, priors: Mapping[str, Statement], scheme: Scheme, shown: Sequence[Node]) -> None:
         self.priors, self.scheme = priors, scheme
         self.transforms = transforms(
             priors.values(), scheme.drawn_forward, scheme.effects, scheme.couplings, scheme.bent
@@ -150,10 +150,9 @@ class Target:
         self.sweep_end = len(self._instructions) - opened
         for step in scheme.recovery:
             self._draw(self._in_free(step))
-        shown = dict(zip(centred, in_free(centred.values(), self.transforms), strict=True))
-        recorded = self._run(self._after_batch([shown.get(name, self.transforms[name].value) for name in priors]))
+        recorded = self._run(self._after_batch(in_free(shown, self.transforms)))
         self.state = Layout.of(self._slots)
-        self.recorded, self.width = self.state.starts[recorded[0]], sum(node.size for node in scheme.unknowns.values())
+        self.recorded, self.width = self.state.starts[recorded[0]], sum(node.size for node in shown)
         self.functions = build.compiled(*(build.values_program(self.state, nodes) for nodes in self._outputs))
         self.opening, self.program = np.split(np.array(list(map(self._encoded, self._instructions)), np.intp), [opened])
         self.links = [link for f in [*self.functions, *(block.density for block in self.blocks)] for link in f.links]
@@ -289,7 +288,9 @@ class Planned:
 
     @cached_property
     def target(self) -> Target:
-        return Target(self._priors, self.scheme, self.centred)
+        return Target(
+            self._priors, self.scheme, [self.centred.get(name, s.value.node) for name, s in self._priors.items()]
+        )
 
 
 def planned(compiler: build.Compiler, requests: tuple[Request, ...]) -> Planned:

@@ -161,3 +161,8 @@ def external(function: Callable[..., Any], *args: Any, grad: Callable[..., Any] 
     if not callable(function) or not (grad is None or callable(grad)):
         raise ModelError(f"ppl.external takes functions, but got {grad if callable(function) else function!r}.")
     return make("external", *map(as_expr, args), callee=function, grad=grad)
+
+
+def standardize(x: Any) -> Expr:
+    """Data less their mean, over their sd, down each column. Predictions use the mean and the sd of the fitted data."""
+    return make("standardize", as_expr(x))

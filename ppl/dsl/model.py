@@ -276,6 +276,14 @@ def _named(name: str, value: Expr, axes: Axes) -> Expr:
     return result
 
 
+def snapshot(model: Declarations) -> Declarations:
+    """The model as it is now, whatever is declared later."""
+    twin = Declarations()
+    twin._statements, twin._tables, twin._identity = dict(model._statements), dict(model._tables), model._identity
+    twin._dimensions.lengths, twin._dimensions.groups = dict(model._dimensions.lengths), dict(model._dimensions.groups)
+    return twin
+
+
 def statements(model: Declarations, *kinds: Kind) -> dict[str, Statement]:
     """A model's declarations of these kinds, or of all, in order."""
     return {name: s for name, s in model._statements.items() if not kinds or s.kind in kinds}

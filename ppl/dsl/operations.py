@@ -11,7 +11,7 @@ from ppl.dsl.axes import PLAIN, Axes, Labelled
 from ppl.dsl.indexing import index
 from ppl.errors import ModelError
 from ppl.ir import foreign, graph, matrices, rewrite
-from ppl.ir.graph import Node
+from ppl.ir.graph import Array, Node
 from ppl.ir.interpret import evaluate
 from ppl.ir.rewrite import apply, move
 
@@ -118,6 +118,24 @@ def _external(*args: Labelled, callee: Callable[..., Any], grad: Callable[..., A
     return foreign.external(callee, grad, [arg.node for arg in args]), ()
 
 
+def moments(x: Node) -> tuple[Array, Array]:
+    """The mean and the sd of each column of data, over the values that are not missing."""
+    values = evaluate(x)
+    if not x.shape or (np.count_nonzero(~np.isnan(values), axis=0) < 2).any():
+        raise ModelError("standardize needs at least two rows")
+    mean, sd = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
+    if not (np.nanmax(values, axis=0) > np.nanmin(values, axis=0)).all():
+        raise ModelError("standardize needs values that vary, but a column has only one")
+    return mean, sd
+
+
+def _standardize(x: Labelled, **given: tuple[Array, Array]) -> Result:
+    if not x.node.known or x.levels:
+        raise ModelError("standardize takes data that are numbers")
+    mean, sd = given.get("moments") or moments(x.node)
+    return graph.constant((evaluate(x.node) - mean) / sd), x.axes
+
+
 def _named(x: Labelled, *, name: str) -> Result:
     return x.node, x.axes
 
@@ -137,5 +155,6 @@ OPERATIONS: dict[str, Callable[..., Result]] = {
     "join": _join,
     "matmul": _matmul,
     "external": _external,
+    "standardize": _standardize,
     "named": _named,
 }

@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Declarations)
 
 def with_data(model: M, data: Any) -> M:
     """A new model. `data` maps inputs, or tables by their dim, to replacements; or it is the one table's."""
-    inputs, frames = _sort(model, data)
+    inputs, frames = sorted_data(model, data)
     new = type(model).__new__(type(model))
     Declarations.__init__(new)
     for dim, table in model._tables.items():
@@ -59,7 +59,7 @@ def _dims(statement: Statement) -> Any:
     return None if statement.dims is None else [axis.name for axis in statement.value.axes]
 
 
-def _sort(model: Declarations, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def sorted_data(model: Declarations, data: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The replacements for inputs, and those for tables."""
     names, tables = statements(model, "data"), model._tables
     if not isinstance(data, Mapping):

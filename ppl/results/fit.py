@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
 
@@ -17,9 +17,10 @@ from ppl.backend.kernels.state import TOTALS
 from ppl.backend.plan import Plan
 from ppl.backend.rows import map_rows
 from ppl.backend.run import Run
+from ppl.dsl.model import Declarations
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import convergence, estimates, export
+from ppl.results import convergence, estimates, export, predictions
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.evidence import Evidence, evidence
 from ppl.results.hidden import hidden_labels
@@ -40,11 +41,11 @@ class Fit:
     `failed_solves` counts the solves of ODEs that failed, as `.warmup` and `.sampling`.
     """
 
-    def __init__(self, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
+    def __init__(self, model: Declarations, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
         self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
         self.timings, self.pareto_k, self._cores = dict(run.timings), run.pareto_k, settings.cores
         self.failed_solves = run.failed_solves
-        self._settings, self._run = settings, run
+        self._model, self._settings, self._run = model, settings, run
         self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
         self._trace, self._statistics = run.trace, run.statistics
         self._trace.flags.writeable = False
@@ -114,6 +115,20 @@ class Fit:
         rows = [row for name in chosen for row in self._labels(name).rows()]
         return pd.DataFrame(np.hstack(blocks).T if blocks else None, index=rows, columns=columns, dtype=float)
 
+    def predict(
+        self, data: Any = None, *, new_levels: str = "error", seed: int | np.random.Generator | None = None
+    ) -> predictions.Predictions:
+        """Draws of the observed and derived variables, by name: one for each draw of the fit.
+
+        Args:
+            data: New predictors, as for `Model.fit`, in any number of rows. By default, those that were fitted.
+            new_levels: For a group's label that the fit has not seen: "error"; "sample", to draw its effects from their
+                prior; or "mean", to put them at its centre.
+            seed: The same seed gives the same draws.
+        """
+        settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
+        return predictions.posterior(self._model, self._trace, data, new_levels, settings)
+
     def labels(self, name: str) -> xarray.DataArray:
         """For a `Mixture`, `ZeroInflated` or `HiddenMarkov` variable: a draw of its hidden labels for each draw."""
         rng = self._settings.generators(1, _LABELS)[0]
@@ -156,7 +171,7 @@ class Fit:
             for name, x in self._statistics.items()
         }
         run = replace(self._run, trace=self._trace[:, starts], statistics=statistics, timings=self.timings)
-        return Fit(self._compiler, self.plan, self._settings, run)
+        return Fit(self._model, self._compiler, self.plan, self._settings, run)
 
     def evidence(self) -> Evidence:
         """`.log` of P(D) and its standard `.error`. For `ppl.sample` it is the density's normalising constant.

@@ -1,0 +1,111 @@
+"""Draws from the prior and from the posterior predictive distribution."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray
+
+from ppl.backend.job import Settings
+from ppl.backend.simulation import Simulation
+from ppl.dsl.expression import Expr, replay
+from ppl.dsl.math import where
+from ppl.dsl.model import Declarations, Statement, statements
+from ppl.dsl.rebuild import Rebuilt
+from ppl.errors import ModelError
+from ppl.ir.graph import Array
+from ppl.ir.interpret import evaluate
+from ppl.results import export
+from ppl.results.variables import Labels
+
+_FROZEN = (
+    "A predictor runs along the rows of the fit and was not replaced: either data= leaves it out, or it is an array "
+    "that was written into the model. Declare it with m.data or m.table, and pass its new values."
+)
+
+
+class Predictions(Mapping[str, xarray.DataArray]):
+    """Draws by name, as (chain, draw, ...). Each is computed when it is first asked for, and all belong together."""
+
+    def __init__(self, values: Mapping[str, Expr | ModelError], compute: Callable[..., Array], whole: set[str]) -> None:
+        self._values, self._compute, self._whole = values, compute, whole
+        self._found: dict[str, xarray.DataArray] = {}
+
+    def __getitem__(self, name: str) -> xarray.DataArray:
+        if name not in self._values:
+            raise KeyError(f"There are no draws of {name!r}, only of {list(self)}.")
+        if isinstance(value := self._values[name], ModelError):
+            raise value
+        if name not in self._found:
+            draws = self._compute(value.node, repr(name))
+            if name in self._whole and np.abs(draws).max(initial=0) < 2**62:
+                draws = draws.astype(np.int64)
+            self._found[name] = export.labelled(Labels.of(name, value), draws.reshape(draws.shape[:2] + value.shape))
+        return self._found[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name, value in self._values.items() if isinstance(value, Expr))
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        return f"<Predictions of {', '.join(self)}>"
+
+
+def _whole(model: Declarations) -> set[str]:
+    return {name for name, s in statements(model).items() if s.dist and s.dist.support.whole}
+
+
+def _in(s: Statement, error: ModelError) -> ModelError:
+    hint = f" {_FROZEN}" if "shape" in str(error) else ""
+    return ModelError(f"In predicting {s.name!r}: {str(error).rstrip('.')}.{hint}")
+
+
+def posterior(model: Declarations, trace: Array, data: Any, new_levels: str, settings: Settings) -> Predictions:
+    """An observed variable that cannot be predicted is an error now. A derived one is an error when it is asked for."""
+    simulation = Simulation(statements(model, "prior"), model._identity)
+    rebuilt = Rebuilt.on(model, data, new_levels, simulation.draw)
+    # An old array would pass unseen beside new rows that are as many, or beside one.
+    trial = rebuilt.longer(Simulation({}, model._identity).draw) if rebuilt.could_hide_old_rows else None
+    values: dict[str, Expr | ModelError] = {}
+    for name, s in statements(model, "observe", "derive").items():
+        try:
+            for each in filter(None, (rebuilt, trial)):
+                value = each.outcome(s) if s.written else each.derived(s)
+                values.setdefault(name, value)
+        except ModelError as error:
+            values[name] = _in(s, error)
+            if s.written:
+                raise _in(s, error) from None
+    return Predictions(values, partial(simulation.run, trace=trace, settings=settings), _whole(model))
+
+
+def prior(model: Declarations, settings: Settings) -> Predictions:
+    simulation, values = Simulation({}, model._identity), dict[str, Expr]()
+    done: dict[int, Expr] = {}
+    again = partial(replay, leaf=lambda leaf: leaf, done=done)
+    for name, s in statements(model, "prior", "observe", "derive", "potential").items():
+        try:
+            if s.kind == "potential":
+                raise ModelError("a potential changes the prior in a way that cannot be drawn from")
+            if s.written:
+                seen = s.written.seen
+                values[name] = simulation.draw(s.written.dist.unseen().replaced(again), seen.shape, seen.axes)
+                if s.written.missing == "impute":
+                    gaps = np.isnan(known := evaluate(seen.node))
+                    done[id(s.written.result)] = where(gaps, values[name], np.nan_to_num(known))
+            elif s.dist is None:
+                values[name] = again(s.value)
+            elif not s.implied:
+                values[name] = done[id(s.value)] = simulation.draw(s.dist.replaced(again), s.value.shape, s.value.axes)
+                values[name].detail = s.value.detail
+        except ModelError as error:
+            raise _in(s, error) from None
+    run = partial(simulation.run, trace=np.empty((1, settings.draws, 0)), settings=replace(settings, chains=1))
+    return Predictions(values, run, _whole(model))

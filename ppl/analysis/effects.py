@@ -12,11 +12,14 @@ import numpy as np
 
 from ppl.dsl.distributions.positive import LogNormal
 from ppl.dsl.distributions.real import LocationScale
+from ppl.dsl.distributions.truncated import Truncated
 from ppl.dsl.expression import Expr
+from ppl.dsl.math import log, sqrt, where
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node, constant, reduce, variable
 from ppl.ir.interpret import evaluate
 from ppl.ir.matrices import times, transposed
+from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import ZERO, apply, broadcast
 from ppl.ir.whitening import Spread
 
@@ -24,10 +27,22 @@ from ppl.ir.whitening import Spread
 def location_and_scale(prior: Statement) -> tuple[Expr, Expr] | None:
     """Those of the prior on the unknown's free scale, if it has them and the scale is itself unknown."""
     dist = prior.dist
+    if isinstance(dist, Truncated) and isinstance(dist.uncut, LocationScale) and dist.bounds[1] is None:
+        return _above(dist.bounds[0], *dist.uncut.location_and_scale())
     if not isinstance(dist, LocationScale | LogNormal):
         return None
     pair = dist.location_and_scale() if isinstance(dist, LocationScale) else (dist["mu"], dist["sigma"])
     return None if pair[1].node.known else pair
+
+
+def _above(lower: Expr | None, location: Expr, scale: Expr) -> tuple[Expr, Expr] | None:
+    """Roughly, for the logarithm of the distance above a bound: right far from it, and of the right order near it."""
+    if lower is None or scale.node.known or not np.isfinite(value_range(lower.node)).all():
+        return None
+    gap = location - lower
+    reach = sqrt(gap**2 + 2.5 * scale**2) + abs(gap)
+    typical = where(gap > 0, 0.5 * reach, 1.25 * scale**2 / reach)
+    return log(typical), scale / sqrt(typical**2 + scale**2)
 
 
 @dataclass(frozen=True)

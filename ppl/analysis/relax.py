@@ -1,31 +1,121 @@
-"""Plan a zero-sum vector as what it is: independent normal values, less their mean.
+"""Plan an unknown as another that suits the planner better, of which it is a function.
 
-Those can join a Gaussian block or be standardised, which a vector that is tied to a plane cannot.
+- A zero-sum vector becomes independent normal values, less their mean.
+- The normal steps of a running sum, or of a linear recurrence, become the differences of the series that they make.
+
+Either can then join a Gaussian block, or be standardised.
 """
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.real import Normal
+from ppl.dsl.distributions.series import AutoRegressive
 from ppl.dsl.distributions.vectors import ZeroSumNormal
-from ppl.dsl.expression import Expr, replay
+from ppl.dsl.expression import Expr, as_expr, replay
+from ppl.dsl.math import concatenate
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node
+from ppl.dsl.tracing import stand_in
+from ppl.ir.graph import Node, walk
+from ppl.ir.interpret import evaluate
+
+# Each row then reads every element, through their mean.
+_LONGEST_ZERO_SUM = 500
+_REACH = 12
 
 
 def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> tuple[dict[str, Statement], dict[str, Node]]:
-    """The statements with each such unknown among `names` set free, and its declared value in terms of that."""
-    found: dict[str, Statement] = {}
-    centred: dict[str, Node] = {}
-    done: dict[int, Expr] = {}
+    """The statements with any such unknown among `names` changed, and its declared value in terms of the new ones."""
+    found, declared = dict(statements), dict[str, Expr]()
+    for name in [name for name, s in statements.items() if s.kind == "prior" and name in names and s.value.ndim]:
+        x, dist = found[name].value, found[name].dist
+        if type(dist) is ZeroSumNormal and x.shape[-1] <= _LONGEST_ZERO_SUM:
+            prior: Distribution = Normal(0.0, dist["sd"])
+            done = {id(x): x - x.mean(-1, keepdims=True)}
+        elif type(dist) is Normal and (series := _series(found, x, dist)):
+            prior, done = series
+        else:
+            continue
 
-    def again(x: Expr) -> Expr:
-        return x if x.node.inputs.isdisjoint(centred) else replay(x, lambda leaf: leaf, done)
+        def again(old: Expr, name: str = name, done: dict[int, Expr] = done) -> Expr:
+            return replay(old, lambda leaf: leaf, done) if name in old.node.inputs else old
 
-    for name, s in statements.items():
-        found[name] = s = replace(s, dist=s.dist and s.dist.replaced(again), value=again(s.value)) if centred else s
-        if s.kind == "prior" and type(s.dist) is ZeroSumNormal and name in names:
-            found[name] = replace(s, dist=Normal(0.0, s.dist["sd"]))
-            done[id(s.value)] = s.value - s.value.mean(-1, keepdims=True)
-            centred[name] = done[id(s.value)].node
-    return found, centred
+        own = replace(found.pop(name), dist=prior)
+        rest = [replace(s, dist=s.dist and s.dist.replaced(again), value=again(s.value)) for s in found.values()]
+        parents = {parent for p in prior.parameters.values() for parent in p.node.inputs}
+        rest.insert(max([k + 1 for k, s in enumerate(rest) if s.name in parents], default=0), own)
+        found = {s.name: s for s in rest}
+        declared = {other: again(value) for other, value in declared.items()} | {name: done[id(x)]}
+    return found, {name: value.node for name, value in declared.items()}
+
+
+def _series(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tuple[Distribution, dict[int, Expr]] | None:
+    """The prior of a series that `x` drives, and what that series and `x` are if `x` stands for the series."""
+    name, dists = x.detail["name"], [(s.kind, s.dist) for s in statements.values() if s.dist]
+    reading = [(kind, p) for kind, dist in dists for p in dist.parameters.values() if name in p.node.inputs]
+    if x.shape[-1] < 2 or any(kind == "prior" for kind, _ in reading):
+        return None
+    for whole in walk([p for _, p in reading], lambda part: name not in part.node.inputs):
+        if whole.op in ("cumsum", "scan") and whole.shape == x.shape and (rule := _rule(whole, x)):
+            carry, first, gain, constant = rule
+            before = concatenate([first + np.zeros((*x.shape[:-1], 1)), x[..., :-1]], -1)
+            mean, sd = dist.location_and_scale()
+            start = (
+                0.0
+                if first.node.known and not evaluate(first.node).any()
+                else carry * first * (np.arange(x.shape[-1]) == 0)
+            )
+            prior = AutoRegressive(carry, variance=(gain * sd) ** 2, constant=constant + gain * mean + start)
+            return prior, {id(whole): x, id(x): (x - carry * before - constant) / gain}
+    return None
+
+
+def _rule(whole: Expr, x: Expr) -> tuple[Expr, Expr, Expr, Expr] | None:
+    """a, s[-1], b and c, if `whole` is s[t] = a s[t - 1] + b x[t] + c."""
+    carry, first, drive = as_expr(1.0), as_expr(0.0), whole.args[0]
+    if whole.op == "scan":
+        traced, state = whole.detail["traced"], stand_in((), ())
+        parts = [*traced.inputs, *traced.captured]
+        inner = walk(traced.results, lambda part: part.owner is None or any(part is other for other in parts))
+        if len(traced.results) > 1 or any(part.shape for part in inner):
+            return None
+        first, count = whole.args[0], len(traced.inputs)
+        if any(part.op != "elementwise" and part.args and not any(part is other for other in parts) for part in inner):
+            return None
+        if not (split := _linear(traced.again([state, *whole.args[1:count]], whole.args[count:])[0], state)):
+            return None
+        carry, drive = split
+    elif whole.detail["axis"] % x.ndim != x.ndim - 1:
+        return None
+    if not (split := _linear(drive, x)) or carry.shape or x.detail["name"] in carry.node.inputs | first.node.inputs:
+        return None
+    return None if split[0].node.known and not evaluate(split[0].node).all() else (carry, first, *split)
+
+
+def _linear(root: Expr, x: Expr, reach: int = _REACH) -> tuple[Expr, Expr] | None:
+    """b and c, if `root` is b x + c element by element, with `x` in it once."""
+    if root is x:
+        return as_expr(1.0), as_expr(0.0)
+    reads = [x.node.detail in arg.node.inputs for arg in root.args]
+    function = (
+        "same" if root.args and root.node == root.args[0].node else root.op == "elementwise" and root.detail["function"]
+    )
+    if sum(reads) != 1 or not reach or not (inner := _linear(root.args[reads.index(True)], x, reach - 1)):
+        return None
+    (b, c), other = inner, root.args[-1 if reads[0] else 0]
+    match function:
+        case "same":
+            return b, c
+        case "negative":
+            return -b, -c
+        case "add":
+            return b, c + other
+        case "subtract":
+            return (b, c - other) if reads[0] else (-b, other - c)
+        case "multiply" | "divide" if reads[0] or function == "multiply":
+            factor = other if function == "multiply" else 1 / other
+            return b * factor, c if c.node.known and not c.shape and not evaluate(c.node) else c * factor
+    return None

@@ -282,15 +282,14 @@ class Planned:
         # A sampler that the user chose or wrote must see the unknowns as they were declared.
         own = any(r.method == "conditional" or r.sampler.proposal is not None or r.sampler.alone for r in requests)
         automatic = {name for r in requests if r.method in ("auto", "gibbs") and not own for name in r.names}
-        statements, self.centred = relaxed(compiler.statements, automatic)
-        self._priors = {name: statements[name] for name in compiler.priors}
+        statements, self.relaxed = relaxed(compiler.statements, automatic)
+        self._priors = {name: s for name, s in statements.items() if s.kind == "prior"}
+        self._shown = [self.relaxed.get(name, prior.value.node) for name, prior in compiler.priors.items()]
         self.scheme = dispatch(statements, requests)
 
     @cached_property
     def target(self) -> Target:
-        return Target(
-            self._priors, self.scheme, [self.centred.get(name, s.value.node) for name, s in self._priors.items()]
-        )
+        return Target(self._priors, self.scheme, self._shown)
 
 
 def planned(compiler: build.Compiler, requests: tuple[Request, ...]) -> Planned:

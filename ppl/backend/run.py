@@ -86,7 +86,7 @@ def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, setti
             outcome = approximate.run(job, init)
         else:
             outcome = smc.run(job, requests, survey) if isinstance(sole, SMC) else _markov_chains(job, init)
-    _check_defined(target, outcome.trace)
+    _check_defined(compiler, outcome.trace)
     blocks = [] if outcome.pareto_k is not None else outcome.chains.blocks
     return Run(
         outcome.trace,
@@ -142,18 +142,16 @@ def _markov_chains(job: Job, init: Init) -> Outcome:
     return Outcome(chains, trace, statistics, warm_up.done, findings)
 
 
-def _check_defined(target: Target, trace: Array) -> None:
+def _check_defined(compiler: Compiler, trace: Array) -> None:
     """A Markov kernel rejects an undefined point, but an exact draw has nothing to fall back on."""
     if not np.isnan(trace.max()):
         return
-    start = 0
-    for name, node in target.scheme.unknowns.items():
-        if np.isnan(trace[..., start : start + node.size]).any():
+    for name in compiler.priors:
+        if np.isnan(trace[..., compiler.layout.part(name)]).any():
             raise SamplingError(
                 f"The conditional of {name!r} was undefined at some draws, so the posterior is probably improper, or "
                 "other unknowns reached values too extreme to compute with. Give it and them proper, tighter priors."
             )
-        start += node.size
 
 
 def _combined(blocks: list[Blocks], statistics: list[Statistics], shape: tuple[int, ...]) -> Statistics:

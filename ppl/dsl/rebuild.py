@@ -159,7 +159,7 @@ class Rebuilt:
         return Expr("unknown", value.node, tuple(axes), detail=x.detail, owner=x.owner)
 
     def _rows_along(self, dim: str | None) -> int | None:
-        if dim in self.frames:
+        if dim is not None and dim in self.frames:
             return self.frames[dim].rows
         replaced = [self.new._statements[name].value for name in self.inputs]
         return next(

@@ -90,10 +90,10 @@ def _integrated(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
     scheme = automatic.scheme
     if (
         scheme.sweep
-        and automatic.centred
-        and (scheme.effects or any(automatic.centred.keys() & s.names for s in scheme.sweep))
+        and automatic.relaxed
+        and (scheme.effects or any(automatic.relaxed.keys() & s.names for s in scheme.sweep))
     ):
-        scheme = dispatch(compiler.statements, requests)  # the draws do not hold a relaxed vector's mean
+        scheme = dispatch(compiler.statements, requests)  # the draws are not of the unknowns that it planned
     if not scheme.sweep:
         log = float(compiler.values(grand_total(scheme.remaining)).caller()(run.trace[0, 0])[1][0])
         return Evidence(log, _rounding(log), "exact")

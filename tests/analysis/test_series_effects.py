@@ -78,3 +78,49 @@ def test_zero_sum_effects_on_counts_are_standardised_and_keep_their_sum():
     np.testing.assert_allclose(fit["effect"].values.sum(-1), 0, atol=1e-12)
     assert_moments(fit["sd"], weights @ sds, np.sqrt(weights @ sds**2 - (weights @ sds) ** 2))
     assert abs(fit.evidence().log - np.log(masses.sum())) < LIMIT * fit.evidence().error
+
+
+STEPS = np.random.default_rng(0).normal(size=60)
+# From the steps, a scale and a coefficient: the series.
+SPELLINGS = {
+    "a running sum": lambda e, t, a: ppl.cumsum(e) * t,
+    "with drift and a gain": lambda e, t, a: (a - e * t / np.linspace(1, 2, 60)).cumsum(),
+    "a recurrence": lambda e, t, a: ppl.scan(lambda s, e, x: a * (s - 1) + t * e + x, 2 * a, e, STEPS),
+    "of scaled steps": lambda e, t, a: ppl.scan(lambda s, e: s * a - e, 0, t * e),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_steps_are_planned_as_the_series_that_they_make(spelling):
+    def series(e, t):
+        return np.asarray(SPELLINGS[spelling](ppl.stack(e), t, 0.8))
+
+    y, m = series(0.1 + 2 * STEPS[::-1], 0.4) + 0.3 * STEPS, ppl.Model()
+    steps = m.prior("steps", ppl.Normal(0.1, 2), shape=60)
+    scale = m.prior("scale", ppl.Uniform(0.2, 0.8))
+    m.observe("y", ppl.Normal(m.derive("series", SPELLINGS[spelling](steps, scale, 0.8)), 0.3), y)
+    assert "A Gaussian block of size 60" in str(m.plan())
+
+    offset, scales = series(np.zeros(60), 1.0), np.linspace(0.2, 0.8, 121)[1::2]
+    unit = np.array([series(e, 1.0) - offset for e in np.eye(60)]).T
+    logs = [
+        stats.multivariate_normal(offset + 0.1 * t * unit.sum(1), 4 * t * t * unit @ unit.T + 0.09 * np.eye(60)).logpdf(
+            y
+        )
+        for t in scales
+    ]
+    weights, fit = special.softmax(logs), m.fit(seed=1)
+    assert_moments(fit["scale"], weights @ scales, np.sqrt(weights @ scales**2 - (weights @ scales) ** 2))
+    assert abs(fit.evidence().log - special.logsumexp(logs) + np.log(60)) < LIMIT * fit.evidence().error
+    assert np.abs(fit["series"].mean(("chain", "draw")) - y).max() < 1
+
+
+def test_effects_above_a_bound_have_no_funnel():
+    y, m = np.array([41, 38, 44, 40, 37, 42]), ppl.Model()
+    sd = m.prior("sd", ppl.HalfNormal(1))
+    m.observe("y", ppl.Poisson(20 * m.prior("rate", ppl.Truncated(ppl.Normal(2, sd), lower=0), shape=6)), y)
+    sds, shares = np.linspace(0, 2, 401)[1::2, None], np.linspace(0, 1, 2001)[1::2]
+    rates = stats.truncnorm.ppf(shares, -2 / sds, np.inf, 2, sds)
+    weights = stats.poisson.pmf(y[:, None, None], 20 * rates).mean(-1).prod(0) * stats.halfnorm.pdf(sds[:, 0])
+    mean, square = (weights @ sds[:, 0] ** k / weights.sum() for k in (1, 2))
+    assert_moments(m.fit(seed=1)["sd"], mean, np.sqrt(square - mean**2))

@@ -72,7 +72,7 @@ from ppl.dsl.ode import ode
 from ppl.dsl.recurrence import scan
 from ppl.dsl.supports import Support
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.inference import Model, sample
+from ppl.inference import Model, compare, sample
 
 if typing.TYPE_CHECKING:
     from ppl.markov.chain import MarkovChain
@@ -156,6 +156,7 @@ __all__ = [
     "abs",
     "arctan2",
     "between",
+    "compare",
     "concatenate",
     "cos",
     "cumsum",

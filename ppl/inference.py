@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +48,7 @@ class Model(Declarations):
         method: Any = "auto",
         data: Any = None,
         init: Any = None,
+        until_ess: int | None = None,
         check: bool = True,
         progress: bool | None = None,
         cores: int | None = None,
@@ -64,6 +66,7 @@ class Model(Declarations):
                 of an unknown, or from a tuple of names to be updated together.
             data: For this fit only: a dict of replacements for `data` inputs, or a frame for the table.
             init: Starting values by name, for some or all unknowns; or a list with a dict for each chain.
+            until_ess: Go on drawing until every variable has this bulk and tail ESS, up to 100 times `draws`.
             check: Look for signs of trouble, and issue each as a `ConvergenceWarning`.
             progress: Whether to show a bar. By default a fit that takes a while does, on a terminal or in a notebook.
             cores: The most threads to use. By default, one for each usable core.
@@ -87,8 +90,15 @@ class Model(Declarations):
         compiled = time.perf_counter()
         entry.advance()
         # After the kernels, so that pandas and xarray can reuse the memory that compiling them leaves free.
-        from ppl.results.fit import Fit
+        from ppl.results.fit import Fit, smallest_ess
 
+        goal = (
+            None
+            if until_ess is None
+            else run.Goal(
+                job.whole_number("until_ess", until_ess, 1), partial(smallest_ess, compiler, cores=settings.cores)
+            )
+        )
         loading = compiling - began + time.perf_counter() - compiled
 
         fit = Fit(
@@ -96,7 +106,7 @@ class Model(Declarations):
             compiler,
             target.scheme.plan,
             settings,
-            run.run(compiler, requests, target, settings, starts),
+            run.run(compiler, requests, target, settings, starts, goal),
         )
         sampled = time.perf_counter()
         if check:
@@ -223,6 +233,13 @@ def sample(
     if check:
         _complain(fit)
     return fit
+
+
+def compare(fits: Mapping[Any, Fit], name: str | None = None) -> Any:
+    """ArviZ's table of fits of the same rows, ranked by `loo`. `name` picks one of several observed variables."""
+    from ppl.results import fit
+
+    return fit.compare(fits, name)
 
 
 def _complain(fit: Fit) -> None:

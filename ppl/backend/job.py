@@ -110,7 +110,8 @@ class Job:
 class Outcome:
     """`trace` is (chain, draw, value) on the declared scale, and `statistics` has an entry for each block of `chains`.
 
-    `findings` are sentences for the fit's warnings. `log_weights` are an approximation's importance ratios, with every
+    `findings` are sentences for the fit's warnings. `thin` sweeps lie between draws.
+    `log_weights` are an approximation's importance ratios, with every
     constant. `annealing` is what an SMC run knows of the evidence.
     """
 
@@ -122,3 +123,4 @@ class Outcome:
     pareto_k: float | None = None
     log_weights: Array | None = None
     annealing: Any = None
+    thin: int = 1

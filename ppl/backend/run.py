@@ -15,13 +15,14 @@ from ppl.backend.blocks import Blocks
 from ppl.backend.build import Compiler
 from ppl.backend.callbacks import counting
 from ppl.backend.chains import Statistics
+from ppl.backend.goal import Goal as Goal
 from ppl.backend.job import FailedSolves, Job, Outcome, Settings, check_memory
 from ppl.backend.kernels import state
 from ppl.backend.progress import Progress
 from ppl.backend.samplers import SMC, Approximation, Request, read_method
 from ppl.backend.scouting import scouted
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
-from ppl.errors import SamplingError
+from ppl.errors import ModelError, SamplingError
 from ppl.ir.graph import Array
 
 _SURVEY_DRAWS = 200
@@ -78,14 +79,24 @@ def working(target: Target, settings: Settings) -> Iterator[Job]:
         yield Job(target, settings, progress, pool, tally)
 
 
-def run(compiler: Compiler, requests: tuple[Request, ...], target: Target, settings: Settings, init: Init) -> Run:
+def run(
+    compiler: Compiler,
+    requests: tuple[Request, ...],
+    target: Target,
+    settings: Settings,
+    init: Init,
+    goal: Goal | None = None,
+) -> Run:
     began, sole = time.perf_counter(), target.scheme.sole
+    if goal and sole:
+        raise ModelError(f"until_ess goes on with Markov chains, which {sole.method} does not run. Ask for more draws.")
     survey = _survey(compiler, settings, init) if target.path and target.path.adrift else None
     with working(target, settings) as job:
         if isinstance(sole, Approximation) and target.blocks:
             outcome = approximate.run(job, init)
         else:
             outcome = smc.run(job, requests, survey) if isinstance(sole, SMC) else _markov_chains(job, init)
+        outcome = goal.reach(job, outcome) if goal else outcome
     _check_defined(compiler, outcome.trace)
     blocks = [] if outcome.pareto_k is not None else outcome.chains.blocks
     return Run(
@@ -139,7 +150,7 @@ def _markov_chains(job: Job, init: Init) -> Outcome:
     if selection.give_up_hmc(chains.blocks, statistics):
         job.expect(settings.draws * thin * spacing)
         trace, statistics = chains.sample(settings.draws, thin * spacing)
-    return Outcome(chains, trace, statistics, warm_up.done, findings)
+    return Outcome(chains, trace, statistics, warm_up.done, findings, thin=thin * spacing)
 
 
 def _check_defined(compiler: Compiler, trace: Array) -> None:

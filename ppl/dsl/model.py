@@ -18,19 +18,20 @@ from ppl.dsl.expression import Expr, as_expr, make, mention
 from ppl.dsl.table import Columns, Group, Table, as_labels
 from ppl.errors import ModelError
 from ppl.ir import graph
-from ppl.ir.graph import Shape
+from ppl.ir.graph import Array, Shape
 
 Kind = Literal["prior", "observe", "derive", "potential", "data"]
 
 
 @dataclass(frozen=True, eq=False)
 class Written:
-    """What `observe` was given, with any gaps, and what it returned."""
+    """What `observe` was given, with any gaps, and what it returned. If rows were left out, `kept` are the rest."""
 
     dist: Distribution
     value: Expr
     missing: str
     result: Expr
+    kept: Array | None = None
 
     @property
     def seen(self) -> Expr:
@@ -150,7 +151,15 @@ class Declarations:
             result, counted = whole if missing == "impute" else value, plan.rows(whole) if plan.partly else counted
         result = _named(name, result, axes)
         counted = _named(name, counted, counted.axes if plan.drops else axes)
-        self._add(Statement("observe", name, counted, dist, written=Written(given, value, missing, result)))
+        self._add(
+            Statement(
+                "observe",
+                name,
+                counted,
+                dist,
+                written=Written(given, value, missing, result, plan.kept if plan.drops else None),
+            )
+        )
         return result
 
     def derive(self, name: str, expr: Any) -> Expr:

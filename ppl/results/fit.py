@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
@@ -20,7 +20,7 @@ from ppl.backend.run import Run
 from ppl.dsl.model import Declarations
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import convergence, estimates, export, predictions
+from ppl.results import comparison, convergence, estimates, export, predictions
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.evidence import Evidence, evidence
 from ppl.results.hidden import hidden_labels
@@ -132,6 +132,17 @@ class Fit:
         settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
         return predictions.posterior(self._model, self._trace, data, new_levels, settings)
 
+    def log_likelihood(self, name: str | None = None) -> xarray.DataArray:
+        """Of each row of an observed variable that counts, at each draw. With one such variable, no name is needed."""
+        return comparison.log_likelihood(self._compiler, comparison.observation(self._statements, name), self._trace)
+
+    def loo(self, name: str | None = None) -> Any:
+        """Leave-one-out cross-validation by Pareto-smoothed importance sampling, with `.elpd`, `.se`, `.pareto_k`."""
+        efficiency = np.nan_to_num(np.nanmean(self._sizes("ess_bulk")) / self._trace[..., 0].size, nan=1.0)
+        return comparison.loo(
+            self._compiler, comparison.observation(self._statements, name), self._trace, float(efficiency)
+        )
+
     def labels(self, name: str) -> xarray.DataArray:
         """For a `Mixture`, `ZeroInflated` or `HiddenMarkov` variable: a draw of its hidden labels for each draw."""
         rng = self._settings.generators(1, _LABELS)[0]
@@ -162,9 +173,7 @@ class Fit:
     def thin(self, step: int | None = None) -> "Fit":
         """A fit of every `step`-th draw. By default they lie far enough apart to be nearly independent."""
         if step is None:
-            found = self._diagnosed(list(self._layout.starts))
-            sizes = np.concatenate([each[column] for each in found for column in ("ess_bulk", "ess_tail")])
-            time = self._trace[..., 0].size / np.nanmin(sizes, initial=math.inf)
+            time = self._trace[..., 0].size / np.nanmin(self._sizes("ess_bulk", "ess_tail"), initial=math.inf)
             # Draws an autocorrelation time apart still have a correlation of about 0.14.
             step = max(math.floor(1.5 * time - 0.4), 1)
         step = whole_number("step", step, 1)
@@ -195,6 +204,11 @@ class Fit:
         total = grand_total(optimised(self._compiler.addends()))
         statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **self._statistics}
         return export.datatree(posterior, statistics, self._statements, attributes)
+
+    def _sizes(self, *columns: str) -> Array:
+        return np.concatenate(
+            [each[column] for each in self._diagnosed(list(self._layout.starts)) for column in columns]
+        )
 
     def _stride(self, name: str) -> int:
         """What is drawn afresh each time mixes as well as what it is drawn from, so a share of it stands for all."""
@@ -233,3 +247,23 @@ class Fit:
             if name not in self._diagnostics:
                 self._diagnostics[name] = diagnose(self._draws(name), self._cores)
         return [self._diagnostics[name] for name in names]
+
+
+def compare(fits: Mapping[Any, Fit], name: str | None) -> pd.DataFrame:
+    import arviz_stats
+
+    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
+        raise ModelError("compare takes a dict from labels to at least two fits.")
+    comparison.check_same_rows(list(fits), [comparison.observation(fit._statements, name) for fit in fits.values()])
+    return arviz_stats.compare({label: fit.loo(name) for label, fit in fits.items()})
+
+
+def smallest_ess(compiler: Compiler, trace: Array, cores: int) -> float:
+    """Bulk or tail, among the variables that a summary shows."""
+    derived = [
+        s.value for s in compiler.statements.values() if s.kind == "derive" and 0 < s.value.size <= LARGEST_UNNAMED
+    ]
+    found = [diagnose(x, cores) for x in (trace, *(map_rows(compiler.values(value.node), trace) for value in derived))]
+    return float(
+        min(np.nanmin(each[column], initial=math.inf) for each in found for column in ("ess_bulk", "ess_tail"))
+    )

@@ -72,7 +72,7 @@ from ppl.dsl.ode import ode
 from ppl.dsl.recurrence import scan
 from ppl.dsl.supports import Support
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
-from ppl.inference import Model, compare, sample
+from ppl.inference import Model, compare, load, sample
 
 if typing.TYPE_CHECKING:
     from ppl.markov.chain import MarkovChain
@@ -167,6 +167,7 @@ __all__ = [
     "gammaln",
     "gp",
     "linalg",
+    "load",
     "log",
     "log1p",
     "logit",

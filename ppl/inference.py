@@ -6,6 +6,7 @@ The backend is imported on first use, since Numba, SymPy and xarray together tak
 from __future__ import annotations
 
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Mapping
@@ -104,6 +105,7 @@ class Model(Declarations):
         fit = Fit(
             snapshot(model),
             compiler,
+            requests,
             target.scheme.plan,
             settings,
             run.run(compiler, requests, target, settings, starts, goal),
@@ -233,6 +235,13 @@ def sample(
     if check:
         _complain(fit)
     return fit
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Open what `Fit.save` or `Model.fit(store=)` wrote. Nothing in it is run as code."""
+    from ppl.results import fit, saved
+
+    return saved.load(saved.as_path(path), Model(), fit.Fit)
 
 
 def compare(fits: Mapping[Any, Fit], name: str | None = None) -> Any:

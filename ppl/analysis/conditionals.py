@@ -4,14 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from ppl.analysis.compress import split
+from ppl.dsl.distributions.noise import NoiseKind
 from ppl.ir.graph import Node, Shape, variable
 from ppl.ir.interpret import number
 from ppl.ir.rewrite import apply, broadcast
-
-NoiseKind = Literal["normal", "uniform", "log_gamma", "poisson", "binomial"]
 
 
 class Declined(Exception):  # noqa: N818

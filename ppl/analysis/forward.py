@@ -1,38 +1,24 @@
 """Draw an unknown that no data depends on straight from its prior, with the family's own `draw`."""
 
-from ppl.analysis.conditionals import Conditional, NoiseKind
+from ppl.analysis.conditionals import Conditional
 from ppl.dsl.axes import PLAIN
-from ppl.dsl.distributions.base import Distribution, Noise
+from ppl.dsl.distributions.base import Distribution
+from ppl.dsl.distributions.noise import NamedNoise, NoiseKind
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node
 from ppl.ir.rewrite import broadcast
 
 
-class _Inputs(Noise):
+class _Inputs(NamedNoise):
     """Noises as inputs for the sampler to fill."""
 
     def __init__(self, draw: Conditional, value: Expr) -> None:
         self._draw, self.shape = draw, value.shape
 
-    def _new(self, kind: NoiseKind, *parameters: Expr) -> Expr:
+    def named(self, kind: NoiseKind, *parameters: Expr) -> Expr:
         node = self._draw.noise(kind, self.shape, *(parameter.node for parameter in parameters))
         return Expr("noise", node, (PLAIN,) * len(self.shape))
-
-    def uniform(self) -> Expr:
-        return self._new("uniform")
-
-    def normal(self) -> Expr:
-        return self._new("normal")
-
-    def log_gamma(self, shape: Expr) -> Expr:
-        return self._new("log_gamma", shape)
-
-    def poisson(self, mean: Expr) -> Expr:
-        return self._new("poisson", mean)
-
-    def binomial(self, n: Expr, p: Expr) -> Expr:
-        return self._new("binomial", n, p)
 
 
 def drawn(draw: Conditional, dist: Distribution, like: Expr) -> Node:

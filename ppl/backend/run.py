@@ -45,6 +45,7 @@ class Run:
     """An `Outcome` without the chains' memory. Only at a `temperature` of 1 are its draws the posterior's."""
 
     trace: Array
+    recorded: tuple[str, ...]
     statistics: Statistics
     warmup: int
     kernels: list[Kernel]
@@ -56,6 +57,7 @@ class Run:
     log_weights: Array | None
     annealing: smc.Annealing | None
     failed_solves: FailedSolves
+    interrupted: bool = False
 
 
 def check_run_fits(size: int, settings: Settings) -> None:
@@ -101,6 +103,7 @@ def run(
     blocks = [] if outcome.pareto_k is not None else outcome.chains.blocks
     return Run(
         outcome.trace,
+        tuple(compiler.priors),
         _combined(blocks, outcome.statistics, outcome.trace.shape[:2]),
         outcome.warmup,
         [Kernel(b.spec.names, b.kernel_name, b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],

@@ -293,3 +293,8 @@ def _sampler(method: Any) -> Sampler:
             f"not {method!r}."
         )
     return _BY_NAME[method]
+
+
+def configured(method: str, options: Mapping[str, Any]) -> Sampler:
+    """A sampler from the name of its method and its fields."""
+    return (Conditional if method == Conditional.method else type(_BY_NAME[method]))(**options)

@@ -287,7 +287,8 @@ def _named(name: str, value: Expr, axes: Axes) -> Expr:
 
 def snapshot(model: Declarations) -> Declarations:
     """The model as it is now, whatever is declared later."""
-    twin = Declarations()
+    twin = type(model).__new__(type(model))
+    Declarations.__init__(twin)
     twin._statements, twin._tables, twin._identity = dict(model._statements), dict(model._tables), model._identity
     twin._dimensions.lengths, twin._dimensions.groups = dict(model._dimensions.lengths), dict(model._dimensions.groups)
     return twin

@@ -26,24 +26,23 @@ def with_data(model: M, data: Any) -> M:
         return new._statements[old.detail["name"]].value
 
     # Labels come first, each from where it came before, since they define the dimensions that others name.
-    for old in statements(model).values():
-        for axis in old.value.axes if isinstance(old.dims, Mapping) else ():
-            assert axis.name is not None and axis.labels is not None
-            new._dimensions.register_labels(axis.name, axis.labels)
-    for table in model._tables.values():
-        for used in table.used.values():
-            if isinstance(used, Group) and used.sets_labels:
-                leaf(used)
+    used = [x for table in model._tables.values() for x in table.used.values()]
+    setters = {x.levels.name: x for x in used if isinstance(x, Group) and x.sets_labels}
+    for name, axis in model._dimensions.groups.items():
+        if name not in setters and axis.labels is not None:
+            new._dimensions.register_labels(name, axis.labels)
+    for group in setters.values():
+        leaf(group)
     done: dict[int, Expr] = {}
     again = partial(replay, leaf=leaf, done=done)
     for old in (old for old in statements(model).values() if not old.implied):
         if old.kind == "data":
-            new.data(old.name, inputs.get(old.name, _unowned(old.value)), dims=_dims(old))
+            new.data(old.name, inputs.get(old.name, _unowned(old.value)), dims=named_dims(old))
         elif written := old.written:
             dist, value = written.dist.replaced(again), again(written.value)
             done[id(written.result)] = new.observe(old.name, dist, value, missing=written.missing)
         elif old.dist:
-            new.prior(old.name, old.dist.replaced(again), shape=old.shape, dims=_dims(old))
+            new.prior(old.name, old.dist.replaced(again), shape=old.shape, dims=named_dims(old))
         else:
             getattr(new, old.kind)(old.name, again(old.value.args[0]))
     return new
@@ -54,7 +53,7 @@ def _unowned(value: Expr) -> Expr:
     return Expr("constant", value.node, axes, boolean=value.boolean)
 
 
-def _dims(statement: Statement) -> Any:
+def named_dims(statement: Statement) -> Any:
     """The statement's dims, by name."""
     return None if statement.dims is None else [axis.name for axis in statement.value.axes]
 

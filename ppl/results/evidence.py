@@ -15,7 +15,8 @@ from ppl.backend.build import Compiler
 from ppl.backend.dispatch import dispatch
 from ppl.backend.job import Settings
 from ppl.backend.run import Run, working
-from ppl.backend.samplers import read_method
+from ppl.backend.run import run as fresh_run
+from ppl.backend.samplers import SMC, Request, read_method
 from ppl.dsl.distributions.bounded import Unnormalised
 from ppl.errors import ConvergenceWarning, ModelError, SamplingError
 from ppl.ir.graph import Array
@@ -38,7 +39,7 @@ class Evidence:
     method: str
 
 
-def evidence(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
+def evidence(compiler: Compiler, requests: tuple[Request, ...], settings: Settings, run: Run) -> Evidence:
     dists = {name: prior.dist for name, prior in compiler.priors.items()}
     if improper := [
         repr(n) for n, dist in dists.items() if dist and not (dist.proper or isinstance(dist, Unnormalised))
@@ -46,6 +47,9 @@ def evidence(compiler: Compiler, settings: Settings, run: Run) -> Evidence:
         raise ModelError(
             f"The evidence is not defined under an improper prior. Give {', '.join(improper)} a proper one."
         )
+    if run.annealing is None and isinstance(requests[0].sampler, SMC):
+        # A stored fit does not hold its schedule, but its seed makes that again.
+        run = fresh_run(compiler, requests, planned(compiler, requests).target, settings, [{}])
     found = _checked(compiler, settings, run, run.annealing) if run.annealing else _integrated(compiler, settings, run)
     if not found.error < _LARGEST_TRUSTED:
         remedy = "Use more particles" if run.annealing else "Ask for more draws, or fit with method='smc'"

@@ -1,7 +1,9 @@
 """The result of a fit."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
@@ -17,11 +19,14 @@ from ppl.backend.kernels.state import TOTALS
 from ppl.backend.plan import Plan
 from ppl.backend.rows import map_rows
 from ppl.backend.run import Run
+from ppl.backend.samplers import Request
 from ppl.dsl.model import Declarations
+from ppl.dsl.replace import with_data
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
 from ppl.results import comparison, convergence, estimates, export, predictions
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
+from ppl.results.draws import Draws
 from ppl.results.evidence import Evidence, evidence
 from ppl.results.hidden import hidden_labels
 from ppl.results.variables import Labels
@@ -42,19 +47,35 @@ class Fit:
     `failed_solves` counts the solves of ODEs that failed, as `.warmup` and `.sampling`.
     """
 
-    def __init__(self, model: Declarations, compiler: Compiler, plan: Plan, settings: Settings, run: Run) -> None:
+    def __init__(
+        self,
+        model: Declarations,
+        compiler: Compiler,
+        requests: tuple[Request, ...],
+        plan: Plan,
+        settings: Settings,
+        run: Run,
+    ) -> None:
         self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
         self.timings, self.pareto_k, self._cores = dict(run.timings), run.pareto_k, settings.cores
-        self.failed_solves = run.failed_solves
-        self._model, self._settings, self._run = model, settings, run
-        self._compiler, self._statements, self._layout = compiler, compiler.statements, compiler.layout
-        self._trace, self._statistics = run.trace, run.statistics
-        self._trace.flags.writeable = False
-        self._names = [name for name, s in self._statements.items() if s.kind in ("prior", "derive")]
-        self._derived: dict[str, Array] = {}
+        self.failed_solves, self.interrupted = run.failed_solves, run.interrupted
+        self._model, self._requests, self._settings, self._run = model, requests, settings, run
+        self._compiler, self._statements, self._statistics = compiler, compiler.statements, run.statistics
+        self._recorded = Draws(compiler, run.trace, run.recorded)
+        self._layout, self._names, self._draws = self._recorded.layout, self._recorded.names, self._recorded.of
+        self._unknowns = [name for name in run.recorded if name in compiler.priors]
         self._diagnostics: dict[str, dict[str, Array]] = {}
         self._warnings: list[str] | None = None
         self._evidence: Evidence | None = None
+
+    @property
+    def model(self) -> Any:
+        """A copy of the model as it was fitted, with the data that it was fitted to."""
+        return with_data(self._model, {})
+
+    @property
+    def _trace(self) -> Array:
+        return self._recorded.unknowns()
 
     def __getitem__(self, name: str) -> xarray.DataArray:
         """The draws, as (chain, draw, ...), on the declared scale."""
@@ -70,7 +91,7 @@ class Fit:
         return name in self._names
 
     def __repr__(self) -> str:
-        chains, draws, _ = self._trace.shape
+        chains, draws = self._recorded.shape
         head = f"<Fit: {chains} chains of {draws} draws of {', '.join(self._names)}>"
         return "\n".join([head, *(self._warnings or self._run.findings)])
 
@@ -153,11 +174,11 @@ class Fit:
 
         `draws[name]` is (chain, draw, ...), and so is what the function returns. A probability is the mean of a test.
         """
-        return estimates.expectation(function(self), self._trace.shape[:2], self._cores)
+        return estimates.expectation(function(self), self._recorded.shape, self._cores)
 
     def cov(self, *names: str) -> xarray.DataArray:
         """The posterior covariance of the elements of these variables, or of all unknowns, as (row, column)."""
-        chosen = list(dict.fromkeys(names or self._layout.starts))
+        chosen = list(dict.fromkeys(names or self._unknowns))
         draws = np.concatenate([self._draws(name) for name in chosen], axis=2)
         check_memory(2 * draws.shape[2] ** 2, f"The covariances of {draws.shape[2]:,} values", "Name fewer variables.")
         return estimates.covariance(draws, [row for name in chosen for row in self._labels(name).rows()])
@@ -173,24 +194,26 @@ class Fit:
     def thin(self, step: int | None = None) -> "Fit":
         """A fit of every `step`-th draw. By default they lie far enough apart to be nearly independent."""
         if step is None:
-            time = self._trace[..., 0].size / np.nanmin(self._sizes("ess_bulk", "ess_tail"), initial=math.inf)
+            time = self._recorded.count / np.nanmin(self._sizes("ess_bulk", "ess_tail"), initial=math.inf)
             # Draws an autocorrelation time apart still have a correlation of about 0.14.
             step = max(math.floor(1.5 * time - 0.4), 1)
         step = whole_number("step", step, 1)
-        starts = np.arange(0, self._trace.shape[1], step)
+        starts = np.arange(0, self._recorded.shape[1], step)
         statistics = {
             name: np.add.reduceat(x, starts, axis=1) if name in TOTALS else x[:, starts]
             for name, x in self._statistics.items()
         }
-        run = replace(self._run, trace=self._trace[:, starts], statistics=statistics, timings=self.timings)
-        return Fit(self._model, self._compiler, self.plan, self._settings, run)
+        run = replace(self._run, trace=self._run.trace[:, starts], statistics=statistics, timings=self.timings)
+        return Fit(self._model, self._compiler, self._requests, self.plan, self._settings, run)
 
     def evidence(self) -> Evidence:
         """`.log` of P(D) and its standard `.error`. For `ppl.sample` it is the density's normalising constant.
 
         It comes from the runs of SMC; or is exact, where the whole model integrates out; or else from bridge sampling.
         """
-        self._evidence = self._evidence or evidence(self._compiler, self._settings, self._run)
+        self._evidence = self._evidence or evidence(
+            self._compiler, self._requests, self._settings, replace(self._run, trace=self._trace)
+        )
         return self._evidence
 
     def to_datatree(self, names: Names = None) -> xarray.DataTree:
@@ -201,9 +224,21 @@ class Fit:
             "tuning_steps": self.warmup,
         }
         posterior = (self[name].copy() for name in self._chosen(names))
-        total = grand_total(optimised(self._compiler.addends()))
-        statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **self._statistics}
+        statistics = self._statistics
+        # The log density needs every unknown, and any Python of the model's, which a loaded fit does not have.
+        with suppress(ModelError):
+            total = grand_total(optimised(self._compiler.addends()))
+            statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **statistics}
         return export.datatree(posterior, statistics, self._statements, attributes)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Store the draws, the data and the model in a Zarr directory, for `ppl.load`.
+
+        The directory appears whole or not at all. With `overwrite` it may replace a stored fit, but nothing else.
+        """
+        from ppl.results import saved
+
+        saved.save(self, saved.as_path(path), overwrite)
 
     def _sizes(self, *columns: str) -> Array:
         return np.concatenate(
@@ -223,24 +258,11 @@ class Fit:
     def _labels(self, name: str) -> Labels:
         return Labels.of(name, self._statements[name].value)
 
-    def _draws(self, name: str) -> Array:
-        """(chain, draw, element)"""
-        if name in self._layout.starts:
-            return self._trace[..., self._layout.part(name)]
-        if name not in self._derived:
-            if name not in self._names:
-                raise KeyError(f"{name!r} is not an unknown or a derived quantity. The fit has {self._names}.")
-            node = self._statements[name].value.node
-            check_memory(self._trace[..., 0].size * node.size, f"The draws of {name!r}", "Derive a smaller part of it.")
-            self._derived[name] = map_rows(self._compiler.values(node), self._trace)
-            self._derived[name].flags.writeable = False
-        return self._derived[name]
-
     def _diagnosed(self, names: list[str]) -> list[dict[str, Array]]:
         """Diagnostics are shared by the checks and the summary. Small unknowns go through in one batch."""
         unknowns = [name for name in names if name in self._layout.starts and name not in self._diagnostics]
         if len(unknowns) == len(self._layout.starts):
-            together = diagnose(self._trace, self._cores)
+            together = diagnose(self._run.trace, self._cores)
             for name in unknowns:
                 self._diagnostics[name] = {column: x[self._layout.part(name)] for column, x in together.items()}
         for name in names:

@@ -15,6 +15,7 @@ from ppl.dsl import axes as labelled
 from ppl.dsl.axes import Axes
 from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.distributions import tails
+from ppl.dsl.distributions.noise import Noise as Noise
 from ppl.dsl.expression import Expr, as_expr, mention
 from ppl.dsl.math import where
 from ppl.dsl.special import refined
@@ -22,37 +23,6 @@ from ppl.dsl.supports import REAL, Support
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, Shape
 from ppl.ir.interpret import evaluate
-
-
-class Noise:
-    """The base noises that every draw is written over."""
-
-    def __init__(self, rng: np.random.Generator, shape: Shape) -> None:
-        self.rng, self.shape = rng, shape
-
-    def over(self, shape: Shape) -> Noise:
-        """The same source, for draws of another shape."""
-        twin = copy.copy(self)
-        twin.shape = shape
-        return twin
-
-    def uniform(self) -> Expr:
-        """Strictly between 0 and 1."""
-        return as_expr((self.rng.integers(2**52, size=self.shape) + 0.5) / 2**52)
-
-    def normal(self) -> Expr:
-        return as_expr(self.rng.standard_normal(self.shape))
-
-    def log_gamma(self, shape: Expr) -> Expr:
-        """The logarithm of a Gamma(shape, 1) draw, which itself rounds to 0 when the shape is small."""
-        boosted = self.rng.standard_gamma(evaluate(shape.node) + 1, self.shape)
-        return as_expr(np.log(boosted)) - self.rng.standard_exponential(self.shape) / shape
-
-    def poisson(self, mean: Expr) -> Expr:
-        return as_expr(self.rng.poisson(evaluate(mean.node), self.shape))
-
-    def binomial(self, n: Expr, p: Expr) -> Expr:
-        return as_expr(self.rng.binomial(evaluate(n.node).astype(np.int64), evaluate(p.node), self.shape))
 
 
 class Distribution:
@@ -180,6 +150,10 @@ class Distribution:
             key = tuple(i if n > 1 else 0 for i, n in zip(index[len(batch) - len(leading) :], leading, strict=True))
             twin.parameters[name] = p[key] if key else p
         return twin
+
+    def keywords(self) -> dict[str, Any]:
+        """The arguments that make it again, by name."""
+        return dict(self.parameters)
 
     def replaced(self, replace: Callable[[Expr], Expr]) -> Self:
         twin = copy.copy(self)

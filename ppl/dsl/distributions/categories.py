@@ -131,6 +131,9 @@ class Multinomial(_OverCategories):
     def __init__(self, n: Any, *, p: Any = None, logit: Any = None) -> None:
         super().__init__(n=as_expr(n, "The n of Multinomial")[..., None], **self.one_of(p=p, logit=logit))
 
+    def keywords(self) -> dict[str, Any]:
+        return self.parameters | {"n": self["n"][..., 0]}
+
     @property
     def support(self) -> Support:
         return Support(0.0, self["n"], whole=True, total=self["n"])

@@ -19,6 +19,8 @@ class Compound(Distribution):
     """
 
     inner_rank = 0
+    # The argument that takes its part.
+    part_name = "dist"
 
     def __init__(self, parts: Sequence[Any], **parameters: Any) -> None:
         super().__init__(**parameters)
@@ -59,6 +61,9 @@ class Compound(Distribution):
         for part in self.parts:
             part.check(data)
         super().check(data)
+
+    def keywords(self) -> dict[str, Any]:
+        return self.own | dict(zip([self.part_name], self.parts, strict=False))
 
     def arguments(self) -> list[str]:
         return [

@@ -45,6 +45,9 @@ class LKJCholesky(Distribution):
         super().__init__(eta=eta)
         self.n = int(n)
 
+    def keywords(self) -> dict[str, Any]:
+        return {"n": self.n, **self.parameters}
+
     def event(self) -> tuple[Shape, Axes]:
         return (self.n, self.n), (PLAIN, PLAIN)
 

@@ -41,6 +41,8 @@ class HiddenMarkov(Hidden):
 
     ranks = {"initial": 1, "transition": 2, "seen": 1}
 
+    part_name = "emission"
+
     def __init__(self, initial: Any, transition: Any, emission: Components) -> None:
         super().__init__(emission, initial=initial, transition=transition)
         self.event_rank, self.inner_rank, self.any_length = self.event_rank + 1, self.inner_rank + 1, True

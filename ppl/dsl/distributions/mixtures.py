@@ -28,6 +28,8 @@ Components = Distribution | Sequence[Distribution]
 class Hidden(Compound):
     """Its components are a list, or one distribution whose last axis runs over them."""
 
+    part_name = "components"
+
     def __init__(self, components: Components, **parameters: Any) -> None:
         self._joined = not isinstance(components, list | tuple)
         super().__init__([components] if self._joined else components, **parameters)  # type: ignore[arg-type]
@@ -38,6 +40,9 @@ class Hidden(Compound):
             )
         self._event_rank = self.event_rank = kinds.pop()[0]
         self.inner_rank, self.any_length = int(self._joined), self.parts[0].any_length
+
+    def keywords(self) -> dict[str, Any]:
+        return super().keywords() if self._joined else self.own | {self.part_name: self.parts}
 
     @property
     def count(self) -> int:
@@ -181,6 +186,9 @@ class ZeroInflated(Mixture):
         Hidden.__init__(self, [dist], p_zero=p_zero)
         if dist.event_rank:
             raise ModelError(f"ZeroInflated takes a family of single numbers, not {type(dist).__name__}.")
+
+    def keywords(self) -> dict[str, Any]:
+        return self.own | {"dist": self.parts[0]}
 
     def own_domain(self, name: str) -> Support:
         return PROBABILITY

@@ -28,7 +28,7 @@ class AutoRegressive(Compound):
 
     domains = Normal.domains
     ranks = dict.fromkeys(("coefficients", "mean", "constant", "drift", *_SPREADS), 1)
-    event_rank, inner_rank, any_length = 1, 1, True
+    event_rank, inner_rank, any_length, part_name = 1, 1, True, "initial"
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 import decimal
 import math
 import numbers
+import re
 import sys
 from typing import Any
 
@@ -12,12 +13,20 @@ from ppl.dsl.axes import check_size
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
 
+_NUMBER = re.compile(
+    r"\s*([-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf(inity)?|nan)|true|false)\s*", re.ASCII | re.IGNORECASE
+)
 
-def row_of(position: tuple[Any, ...]) -> str:
-    """Where an element is, for a message."""
+
+def row_of(position: tuple[Any, ...], names: Any = None) -> str:
+    """Where an element is, for a message, with its row's entry in `names` if that says more."""
     if not position:
         return ""
-    return f" at row {position[0]}" if len(position) == 1 else f" at position {tuple(map(int, position))}"
+    where = f" at row {position[0]}" if len(position) == 1 else f" at position {tuple(map(int, position))}"
+    if names is None:
+        return where
+    name = names[position[0] : position[0] + 1].tolist()[0]
+    return where + ("" if isinstance(name, int) and name == position[0] else f" ({name!r})")
 
 
 def first_true(flags: Array) -> tuple[int, ...]:
@@ -33,11 +42,14 @@ def is_missing(item: Any) -> bool:
     pandas = sys.modules.get("pandas")
     if item is None or item is np.ma.masked or (pandas and (item is pandas.NA or item is pandas.NaT)):
         return True
-    return isinstance(item, float | np.floating | np.datetime64) and bool(item != item)
+    return isinstance(item, float | np.floating | np.datetime64 | np.timedelta64) and bool(item != item)
 
 
-def to_numbers(value: Any, what: str) -> tuple[Array, bool]:
-    """A private copy with NaN for whatever is missing, and whether the values were booleans."""
+def to_numbers(value: Any, what: str, *, header: Any = None) -> tuple[Array, bool]:
+    """A private copy with NaN for whatever is missing, and whether the values were booleans.
+
+    `header` is the name of the column that they are, if any.
+    """
     if hasattr(value, "to_pylist") and getattr(value, "null_count", False):
         value = value.to_pylist()  # pyarrow hands NumPy an arbitrary entry for each null of a dictionary array
     has_masks = isinstance(value, list | tuple) and np.ma.MaskedArray in set(map(type, value))
@@ -55,13 +67,19 @@ def to_numbers(value: Any, what: str) -> tuple[Array, bool]:
     else:
         items = list(array.ravel())
         boolean = bool(items) and all(isinstance(item, bool | np.bool_) for item in items)
-        result = np.array([_number(item, what, k, array.shape) for k, item in enumerate(items)]).reshape(array.shape)
+        read = list(map(_number, items))
+        if bad := [k for k, number in enumerate(read) if number is None]:
+            # One bad cell makes a reader take its whole column as text, so the cells before it are not at fault.
+            at = next((k for k in bad if not _spells_a_number(items[k])), bad[0])
+            where = row_of(np.unravel_index(at, array.shape), pandas_index(value))
+            raise _not_a_number(items[at], what, where, header)
+        result = np.array(read, np.float64).reshape(array.shape)
     if isinstance(value, np.ma.MaskedArray):
         result[np.ma.getmaskarray(value)] = np.nan
     return result, boolean
 
 
-def _number(item: Any, what: str, offset: int, shape: tuple[int, ...]) -> float:
+def _number(item: Any) -> float | None:
     if is_missing(item):
         return np.nan
     if isinstance(item, numbers.Real | decimal.Decimal | np.bool_) and not isinstance(item, np.timedelta64):
@@ -69,10 +87,25 @@ def _number(item: Any, what: str, offset: int, shape: tuple[int, ...]) -> float:
             return float(item)
         except OverflowError:
             return -math.inf if item < 0 else math.inf
-    where = row_of(np.unravel_index(offset, shape))
-    if isinstance(item, str | bytes):
-        raise ModelError(
-            f"{what} must be numbers, but holds the text {str(item)!r}{where}. "
-            "Convert it to numbers or, if it holds labels, use table.group()."
+    return None
+
+
+def _spells_a_number(item: Any) -> bool:
+    """As a reader of files would see it. Python's `float` also takes underscores and the digits of other scripts."""
+    return isinstance(item, str) and bool(_NUMBER.fullmatch(item))
+
+
+def _not_a_number(item: Any, what: str, where: str, header: Any) -> ModelError:
+    if not isinstance(item, str | bytes):
+        return ModelError(
+            f"{what} must be real numbers, but holds a {type(item).__name__}{where}. Convert it to numbers."
         )
-    raise ModelError(f"{what} must be real numbers, but holds a {type(item).__name__}{where}. Convert it to numbers.")
+    if _spells_a_number(item):
+        remedy = "Its numbers are stored as text: convert them."
+    elif item == header:
+        remedy = "That row repeats the header: drop it, and convert the rest to numbers."
+    elif re.fullmatch(r"\s*[-+]?[\d.]*\d,[\d,.]+\s*", str(item)):
+        remedy = "Say whether the comma marks decimals or thousands when you read the file."
+    else:
+        remedy = "Convert it to numbers, with NaN for what is missing, or, if it holds labels, use table.group()."
+    return ModelError(f"{what} must be numbers, but holds the text {str(item)!r}{where}. {remedy}")

@@ -1,6 +1,7 @@
 """What is known of an axis besides its length, and the checks when two axes meet row by row."""
 
 import datetime
+import decimal
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,10 +48,22 @@ def check_size(shape: Shape) -> None:
 
 def as_label(item: Any) -> Any:
     """One Python value for a label, whichever library held it. Whole floats are integers that met a NaN."""
+    if type(item) in (str, int):
+        return item
     if isinstance(item, np.datetime64):
         return item.astype("datetime64[us]").item()
     if type(item) is datetime.date:
         return datetime.datetime.combine(item, datetime.time())
+    if isinstance(item, datetime.datetime) and item.tzinfo:
+        # A fixed offset, since a time in a zone's repeated hour equals no time in any other zone.
+        zone = datetime.timezone(item.utcoffset() or datetime.timedelta())
+        return datetime.datetime.combine(item.date(), item.time().replace(fold=0), zone)
+    if isinstance(item, np.timedelta64):
+        return item.astype("timedelta64[us]").item()
+    if isinstance(item, datetime.timedelta):
+        return datetime.timedelta(item.days, item.seconds, item.microseconds)
+    if isinstance(item, decimal.Decimal) and item.is_finite():
+        item = int(item) if item == int(item) else float(item)
     item = item.item() if isinstance(item, np.number | np.bool_ | np.str_) else item
     return int(item) if isinstance(item, float) and item.is_integer() else item
 
@@ -115,5 +128,6 @@ def positions_of(labels: Array, among: Array, what: str) -> Array:
     places = {label: k for k, label in enumerate(among.tolist())}
     for label in labels.tolist():
         if label not in places:
-            raise ModelError(f"{what} has no label {label!r}. Give every label to group(levels=...)")
+            some = ", ".join([*map(repr, list(places)[:6]), *["..."] * (len(places) > 6)])
+            raise ModelError(f"{what} has no label {label!r}, only {some}. Give every label to group(levels=...)")
     return np.array([places[label] for label in labels.tolist()], dtype=np.intp)

@@ -19,9 +19,7 @@ def locate(position: tuple[int, ...], axes: Axes) -> str:
     """Where an element is, with its label or its pandas index if that says more."""
     if not position:
         return ""
-    names = axes[0].index if axes[0].labels is None else axes[0].labels
-    name = position[0] if names is None else names[position[0] : position[0] + 1].tolist()[0]
-    return row_of(position) + ("" if isinstance(name, int) and name == position[0] else f" ({name!r})")
+    return row_of(position, axes[0].index if axes[0].labels is None else axes[0].labels)
 
 
 def check_support(x: Expr, support: Support, subject: str) -> None:

@@ -176,8 +176,9 @@ class Expr:
         if self.owner is not None:
             raise TypeError(
                 f"An expression of {mention(self)} is not a fixed number. Use the functions of ppl or NumPy in place "
-                "of math's, and ppl.stack in place of np.array. On the left of an operator, make a plain NumPy array "
-                "of a masked array, of a polars Series, or of a pandas object before @."
+                "of math's, and ppl.stack in place of np.array. A masked array, a polars Series, and a pandas object "
+                "before @, never hand an operator over: use the table's columns, as in d[['a', 'b']] @ beta, or "
+                "call .to_numpy() first."
             )
         return np.array(evaluate(self.node), dtype=dtype)
 
@@ -219,6 +220,8 @@ def _subscript(source: Expr, part: Any) -> Any:
         return slice(*(None if end is None else int(end) for end in ends))
     if isinstance(part, int | np.integer) and not isinstance(part, bool):
         return int(part)
+    if isinstance(part, str):
+        return (str(part),)
     try:
         return as_expr(part, "an index")
     except ModelError as error:

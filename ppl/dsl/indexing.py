@@ -17,6 +17,7 @@ from ppl.ir.whole import whole_range
 
 # Stands in a key for an array, which is an argument so that new data can replace it.
 ARRAY = "array"
+# A text label stands in a key as a tuple of one, so that it is found again when new data moves it.
 
 
 def expand(key: Sequence[Any], rank: int, arrays: Sequence[Labelled]) -> list[Any]:
@@ -49,6 +50,9 @@ def resolve(source: Labelled, parts: Sequence[Any]) -> tuple[list[Any], Axes, sl
             whole = part is not None and part.indices(shape[axis]) == (0, shape[axis], 1)
             kept.append(source.axes[axis] if whole else PLAIN)
             key.append(part)
+        elif isinstance(part, tuple | list):
+            key.append(_place_of(part[0], source.axes[axis]))
+            places.add(len(kept))
         elif isinstance(part, int):
             if not -shape[axis] <= part < shape[axis]:
                 raise ModelError(f"index {part} is out of range for length {shape[axis]}. Indices start at 0")
@@ -88,6 +92,12 @@ def index(source: Labelled, *arrays: Labelled, key: Sequence[Any]) -> tuple[Node
             offsets = apply("add", offsets, apply("multiply", aligned, math.prod(shape[axis + 1 :])))
         axis += _axes_used(part)
     return gather(source.node, offsets), axes
+
+
+def _place_of(label: str, axis: Axis) -> int:
+    if axis.labels is None:
+        raise ModelError(f"the index {label!r} is text, but its axis has no labels. Give it a group in dims=")
+    return int(labelled.positions_of(np.array([label], object), axis.labels, f"the dimension {axis.name!r}")[0])
 
 
 def _matched(part: Labelled, axis: Axis) -> Node:

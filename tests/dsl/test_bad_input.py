@@ -117,7 +117,7 @@ REFUSED = {
     "m.data('y', [1, 2] * pd.Series({'b': 1, 'a': 2}))[g]": "'y'.*order",
     "b * g": "'g'.*labels",
     "d['nope']": "no column 'nope'",
-    "d[['x', 'gap']]": "one column",
+    "d[0:2]": "by its name",
     "d['g']": "'g'.*group",
     "d.group('lost')": r"'lost'.*missing.*row 1 \(20\)",
     "d.group('h', levels=['u'])": "'h'.*no label 'v'",

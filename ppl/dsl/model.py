@@ -15,6 +15,7 @@ from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.dimensions import Dimensions
 from ppl.dsl.distributions.base import Distribution, Indirect, as_shape, fits
 from ppl.dsl.expression import Expr, as_expr, make, mention
+from ppl.dsl.ordering import check_order
 from ppl.dsl.table import Columns, Group, Table, as_labels
 from ppl.errors import ModelError
 from ppl.ir import graph
@@ -89,6 +90,7 @@ class Declarations:
                 raise ModelError(f"its distribution has shape {own[0]}, which does not broadcast to {whole}")
             axes = labelled.broadcast([(whole, axes), own])[1]
             self._check_events(dist, whole)
+            check_order(dist, axes, self._tables.values())
             return self._add(Statement("prior", name, self._unknown(name, dist, whole, axes), dist, shape, dims))
 
     def _unknown(self, name: str, dist: Distribution, shape: Shape, axes: Axes) -> Expr:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl import axes as labelled
-from ppl.dsl.arrays import is_missing
+from ppl.dsl.arrays import is_missing, pandas_index
 from ppl.dsl.axes import Axes, Axis, as_label
 from ppl.dsl.checks import DataChecks
 from ppl.dsl.distributions.base import Distribution, fits
@@ -15,7 +15,7 @@ from ppl.dsl.math import where
 from ppl.dsl.model import Declarations, Statement, statements
 from ppl.dsl.operations import chosen_axes, moments
 from ppl.dsl.replace import sorted_data
-from ppl.dsl.table import Columns, Group, as_labels
+from ppl.dsl.table import Columns, Group, as_labels, check_spelling, refuse_new_labels
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, Shape, walk
 from ppl.ir.interpret import evaluate
@@ -83,9 +83,11 @@ class Rebuilt:
         for dim, columns in self.frames.items():
             for used in self.model._tables[dim].used.values():
                 if isinstance(used, Group) and used.detail["name"] in columns.names:
-                    found.setdefault(str(used.levels.name), []).extend(
-                        dict.fromkeys(columns.labels(used.detail["name"]))
-                    )
+                    name = used.detail["name"]
+                    items = columns.labels(name)
+                    if not used.detail.get("exact") and used.levels.name not in self.frames:
+                        check_spelling(name, items, Axis(index=pandas_index(columns[name])), used.labels)
+                    found.setdefault(str(used.levels.name), []).extend(dict.fromkeys(items))
         for name, axis in groups.items():
             if name not in self.model._tables:
                 assert axis.labels is not None
@@ -111,11 +113,14 @@ class Rebuilt:
         changed: set[int] = set()
         for x in walk([root], lambda x: x.owner is None or x.op == "standardize" or id(x) in self._observed):
             if id(x) in self._observed:
-                self._done[id(x)] = self._done.get(id(x)) or self._as_predictor(self._observed[id(x)])
+                if id(x) not in self._done:
+                    self._done[id(x)] = self._as_predictor(self._observed[id(x)])
             elif x.op == "standardize":
                 self._done[id(x)] = make("standardize", self.again(x.args[0]), moments=moments(x.args[0].node))
             elif self._is_replaced(x) or any(id(arg) in changed for arg in x.args):
                 changed.add(id(x))
+                if x.op == "has_label" and self.new_levels == "error":
+                    refuse_new_labels(x.args[0], self.again(x.args[0]))
                 if x.op == "reduce" and x.node.known and _sums_over_rows(x):
                     raise ModelError(
                         f"it takes a {x.detail['function']} over the rows of {mention(x)}, which the new rows would "

@@ -208,12 +208,11 @@ def check_spelling(name: Any, items: list[Any], rows: Axis, known: Iterable[Any]
     """Refuse a label that would become a level by accident. Those that are `known` are levels already."""
     known = dict.fromkeys(map(as_label, known))
     distinct = {as_label(item): item for item in dict.fromkeys(items) if not is_missing(item)}
-    for gap in untidy.gaps_as_text([*(known | distinct)]):
-        if gap not in known:
-            raise ModelError(
-                f"The column {name!r} has {gap!r}{locate((items.index(gap),), (rows,))}, which looks like a missing "
-                f"label. Drop or fill that row or, if it is a label, declare group({name!r}, exact=True)."
-            )
+    for blank in (x for x in distinct if isinstance(x, str) and not x.strip() and x not in known):
+        raise ModelError(
+            f"The column {name!r} has a blank{locate((items.index(blank),), (rows,))}, which looks like a missing "
+            f"label. Drop or fill that row or, if it is a label, declare group({name!r}, exact=True)."
+        )
     if pair := untidy.lookalikes(distinct, known):
         raise untidy.lookalike_error(name, *pair, locate((items.index(distinct[pair[1]]),), (rows,)))
 

@@ -12,20 +12,17 @@ from ppl.dsl.axes import as_label
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
 
-# How R, pandas and spreadsheets write a gap. pandas reads these as missing, and polars and pyarrow as text.
-_GAPS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "<NA>", "NULL", "#N/A", "#REF!", "#VALUE!", "#NAME?"})
-_CODE = re.compile(r"[A-Z]{2,5}")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _WHOLE = re.compile(r"0*(\d+)(\.0+)?")
 _TOTAL = re.compile(r"(grand |sub-?)?(total[es]?|totaal|sum|summe|gesamt|all|overall)( ?:| \(.*\))?")
 
 
-def _plain(text: str) -> str:
-    """Without differences of case, of spacing or of Unicode form, and without invisible characters."""
+def _bare(text: str) -> str:
+    """Without differences of spacing or of Unicode form, and without invisible characters."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFKC", _COLOUR.sub("", text))
         text = "".join(c for c in text if c.isspace() or unicodedata.category(c) not in ("Cc", "Cf"))
-    return " ".join(text.casefold().split())
+    return " ".join(text.split())
 
 
 def likeness(label: Any) -> Hashable:
@@ -36,27 +33,33 @@ def likeness(label: Any) -> Hashable:
         label = f"{label:.15g}"
     elif not isinstance(label, str | int):
         return (label,)
-    text = _plain(str(label))
+    text = _bare(str(label)).casefold()
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
-def gaps_as_text(labels: Sequence[Any]) -> list[str]:
-    """The labels that read as a missing one. Among codes such as EU and ZA, NA is a place."""
-    texts = [label for label in labels if isinstance(label, str)]
-    gaps = [text for text in texts if text.strip() in _GAPS]
-    return [] if gaps == ["NA"] and all(map(_CODE.fullmatch, texts)) else gaps
+def _is_slip(first: Any, second: Any) -> bool:
+    """Of two labels with one likeness. Codes such as 'Aa' and 'aa', or '7' and '07', are spelt so on purpose."""
+    if not (isinstance(first, str) and isinstance(second, str)):
+        # Clocks in two zones, or either side of the end of summer time, can read the same.
+        return not (getattr(first, "tzinfo", None) and getattr(second, "tzinfo", None))
+    first, second = _bare(first), _bare(second)
+    is_word = len(set(filter(str.isalpha, first.casefold()))) >= 3 and not any(map(str.isdigit, first))
+    return first == second or (
+        is_word and all(x in (x.lower(), x.upper(), x.title(), x.capitalize()) for x in (first, second))
+    )
 
 
 def lookalikes(labels: Iterable[Any], known: Iterable[Any] = ()) -> tuple[Any, Any] | None:
     """The first of `labels` that is another spelling of an earlier or a `known` one, after that one."""
     settled = dict.fromkeys(map(as_label, known))
     new = [label for label in map(as_label, labels) if label not in settled]
-    firsts = {likeness(label): label for label in settled} if new else {}
-    for label in new:
-        first = firsts.setdefault(likeness(label), label)
-        # Clocks in two zones, or either side of the end of summer time, can read the same.
-        if first != label and not (getattr(first, "tzinfo", None) and getattr(label, "tzinfo", None)):
-            return first, label
+    alike: dict[Hashable, list[Any]] = {}
+    for label in [*settled, *new] if new else ():
+        earlier = alike.setdefault(likeness(label), [])
+        for first in () if label in settled else earlier:
+            if first != label and _is_slip(first, label):
+                return first, label
+        earlier.append(label)
     return None
 
 
@@ -68,8 +71,6 @@ def lookalike_error(name: Any, first: Any, second: Any, where: str = "") -> Mode
         cause = "spaces"
     elif first.casefold().split() == second.casefold().split():
         cause = "case"
-    elif (first + second).isascii() and (first + second).isprintable():
-        cause = "zeros"
     else:
         cause, show = "Unicode form or invisible characters", ascii
     return ModelError(
@@ -89,7 +90,7 @@ def rows_that_sum_the_rest(values: Array) -> list[int]:
 
 
 def says_total(cell: Any) -> bool:
-    return isinstance(cell, str) and bool(_TOTAL.fullmatch(_plain(cell)))
+    return isinstance(cell, str) and bool(_TOTAL.fullmatch(_bare(cell).casefold()))
 
 
 def why_absent(name: Any, names: Sequence[Any]) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cache, partial, partialmethod
 from typing import Any, ClassVar, get_args
 
@@ -105,7 +105,7 @@ def _plain(support: Support) -> Support:
 
 def _fixed(support: Support) -> dict[str, Any]:
     """Its fields, without the ends that are expressions."""
-    return asdict(replace(support, **{name: None for name in _ENDS if isinstance(getattr(support, name), Expr)}))
+    return {name: None if isinstance(value, Expr) else value for name, value in vars(support).items()}
 
 
 class _Defined(Distribution):

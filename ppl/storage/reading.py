@@ -30,9 +30,10 @@ def declare(description: Description, model: Declarations) -> tuple[Request, ...
     for name, items in labels.items():
         model._dimensions.register_labels(name, items)
     for table in content["tables"]:
-        for name, _, has_levels, sets_labels in table["groups"]:
+        for name, _, has_levels, exact, sets_labels in table["groups"]:
             group = model._tables[table["dim"]].group(name := from_json(name), levels=labels[str(name)])
-            group.detail["levels"], group.sets_labels = group.detail["levels"] if has_levels else None, sets_labels
+            group.detail.update(levels=group.detail["levels"] if has_levels else None, exact=exact)
+            group.sets_labels = sets_labels
     calls = {kind: getattr(model, kind) for kind in get_args(Kind)}
     for statement in content["statements"]:
         calls[statement.pop("kind")](**{key: reader.value(value) for key, value in statement.items()})

@@ -1,7 +1,6 @@
 """Labels and settings as strict JSON, in which an object with one key tags what JSON itself cannot say."""
 
 import datetime
-import decimal
 import math
 import uuid
 from collections.abc import Callable, Mapping
@@ -23,9 +22,7 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] =
     "datetime": (datetime.datetime, lambda x: [x.isoformat()], datetime.datetime.fromisoformat),
     "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),
     "time": (datetime.time, lambda x: [x.isoformat()], datetime.time.fromisoformat),
-    "nanoseconds": (pd.Timedelta, lambda x: [x.value], pd.Timedelta),
     "duration": (datetime.timedelta, lambda x: [x.days, x.seconds, x.microseconds], datetime.timedelta),
-    "decimal": (decimal.Decimal, lambda x: [str(x)], decimal.Decimal),
     "uuid": (uuid.UUID, lambda x: [str(x)], uuid.UUID),
     "period": (pd.Period, lambda x: [str(x), x.freqstr], pd.Period),
     "interval": (
@@ -37,6 +34,8 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] =
 
 
 def _for_pandas(end: Any) -> Any:
+    if isinstance(end, datetime.timedelta):
+        return pd.Timedelta(end)
     return pd.Timestamp(end) if isinstance(end, datetime.datetime) else end
 
 

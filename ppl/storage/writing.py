@@ -136,7 +136,13 @@ class _Writer:
             "rows": table.columns.rows,
             "columns": [[to_json(name), self.known(x)] for (use, name), x in table.used.items() if use == "column"],
             "groups": [
-                [to_json(x.detail["name"]), self.known(x), x.detail["levels"] is not None, x.sets_labels]
+                [
+                    to_json(x.detail["name"]),
+                    self.known(x),
+                    x.detail["levels"] is not None,
+                    x.detail["exact"],
+                    x.sets_labels,
+                ]
                 for x in groups
             ],
         }

@@ -118,10 +118,9 @@ def test_other_frames_give_the_density(frame):
         ("q ,1,2", "'g'.*'q ' at row 3.*'q'.*spaces"),
         ("q\xa0,1,2", "'g'.*row 3.*spaces"),
         ("\x1b[32mq\x1b[0m,1,2", "'g'.*row 3.*invisible"),
-        ("Q,1,2", "'g'.*'Q' at row 3.*case"),
         ("q\u200b,1,2", r"'g'.*u200b' at row 3.*Unicode"),
         (unicodedata.normalize("NFD", "é,1,2"), "'g'.*row 3.*Unicode"),
-        *((f"{gap},1,2", "'g'.*missing.*row 3|'g'.*row 3.*missing") for gap in ("", " ", "NA", "#N/A")),
+        *((f"{gap},1,2", "'g'.*missing.*row 3|'g'.*row 3.*missing") for gap in ("", " ")),
     ],
 )
 def test_a_bad_line_is_named_whoever_read_the_file(read, line, cause):
@@ -137,6 +136,7 @@ def test_a_bad_line_is_named_whoever_read_the_file(read, line, cause):
         (ROWS | {"x": list("1234")}, "row 0.*stored as text"),
         (ROWS | {"x": ["True", "false", "maybe", "True"]}, "'maybe' at row 2"),
         (ROWS | {"g": ["q", "q\0", "p", "r"]}, "row 1.*invisible"),
+        (ROWS | {"g": ["Oslo", "Bergen", "OSLO", "Oslo"]}, "'OSLO' at row 2.*'Oslo'.*case"),
         ({"g;x;y": [1]}, "separator ';'"),
         ({" G": [1]}, "Is it ' G'"),
         ({"Report": [1], "Unnamed: 1": [1]}, "title"),
@@ -158,19 +158,29 @@ def test_one_sign_of_a_total_is_not_enough(change):
 
 
 @pytest.mark.parametrize(
-    "labels", [["EU", "NA", "ZA"], ["+", "-"], ["1.1", "1.10"], ["Nan", "None", "null"], ["e", "é"], ["a b", "ab"]]
+    "labels",
+    [
+        ["EU", "NA", "ZA"],
+        ["+", "-"],
+        ["1.1", "1.10"],
+        ["Nan", "None", "null"],
+        ["e", "é"],
+        ["a b", "ab"],
+        ["AA", "Aa", "aa"],
+        ["07", "7"],
+    ],
 )
 def test_labels_that_differ_are_kept(labels):
     assert labels_of(labels) == labels
 
 
 def test_lookalikes_can_be_declared_to_differ():
-    genotypes = ["aa", "Aa", "AA", "NA"]
+    genotypes = ["aa", "aa ", "AA", ""]
     assert labels_of(genotypes, levels=genotypes) == genotypes
     m = regression(ROWS | {"g": genotypes}, exact=True)
-    fit = m.fit(**QUICK, data=ROWS | {"g": ["b", "B", "b", "c"]})
-    assert list(fit["a"].g) == ["B", "b", "c"]
-    assert not fit.predict({"g": ["C"], "x": [0]}, new_levels="mean")["mean"].any()
+    fit = m.fit(**QUICK, data=ROWS | {"g": ["b", "b ", "b", "c"]})
+    assert list(fit["a"].g) == ["b", "b ", "c"]
+    assert not fit.predict({"g": ["c "], "x": [0]}, new_levels="mean")["mean"].any()
     fit = regression(ROWS | {"g": genotypes}, levels=genotypes).fit(**QUICK)
     np.testing.assert_allclose(fit.predict({"g": genotypes, "x": [0] * 4})["mean"], fit["a"])
 
@@ -178,7 +188,8 @@ def test_lookalikes_can_be_declared_to_differ():
 @pytest.mark.parametrize(
     ("fitted", "new"),
     [
-        (list("pqr"), "Q "),
+        (list("pqr"), "q "),
+        (["Bergen", "Bodø", "Oslo"], "oslo"),
         (list("pqr"), ""),
         ([7, 8, 9], "007"),
         (["7", "8", "9"], 7),

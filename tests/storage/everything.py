@@ -89,9 +89,9 @@ def families(a, s):
 
 def operations(a, s, x):
     square = s * np.eye(2) + 0.1
-    scalars = [getattr(ppl, name) for name in "exp log log1p expm1 sqrt abs sin cos tan tanh sigmoid softplus".split()]
+    scalars = [ppl.exp, ppl.log, ppl.log1p, ppl.expm1, ppl.sqrt, ppl.abs, ppl.sin, ppl.cos, ppl.tan, ppl.tanh]
     return [
-        *(function(s) for function in (*scalars, ppl.erf, ppl.gammaln, ppl.normal_cdf)),
+        *(function(s) for function in (*scalars, ppl.sigmoid, ppl.softplus, ppl.erf, ppl.gammaln, ppl.normal_cdf)),
         *(function(a, s) for function in (ppl.arctan2, ppl.minimum, ppl.maximum, ppl.xlogy, np.logaddexp)),
         *(function(a * x) for function in (ppl.sum, ppl.mean, ppl.cumsum, ppl.logsumexp, ppl.softmax)),
         *(function(square) for function in (linalg.cholesky, linalg.diag, np.linalg.inv, np.linalg.det, np.tril)),
@@ -122,6 +122,7 @@ def declare():
         m.observe(f"family {k}", dist, value)
     for k, value in enumerate(operations(a, s, m.data("series", [0.3, -0.2, 0.8, 0.1]))):
         m.derive(f"operation {k}", value)
+    m.derive("contrast", (effect["north"] - effect["<west>"]) * (site == "north"))
     m.potential("tilt", -0.1 * a**2)
     return m
 

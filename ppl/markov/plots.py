@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl.figures import LITERAL, extra, new_figure, shortened
 from ppl.ir.graph import Array
 from ppl.markov.powers import power
 
@@ -18,29 +19,23 @@ _MAX_ANNOTATED = 6
 
 
 def plot_powers(matrix: Array, labels: list[Any], last: int) -> "Figure":
-    try:
-        from matplotlib import colors, pyplot
-    except ImportError as error:
-        raise ImportError(
-            "plot_powers needs matplotlib. Install the plot extra: pip install 'ppl-bayes[plot]'"
-        ) from error
-
+    colors = extra("matplotlib.colors")
     exponents = _exponents(last)
     powers = [power(matrix, exponent) for exponent in exponents]
     rows = math.ceil(len(powers) / 4)
     columns = math.ceil(len(powers) / rows)
-    figure = pyplot.figure(figsize=(2.7 * columns + 1.5, 2.8 * rows + 0.6), layout="constrained")
+    figure = new_figure(2.7 * columns + 1.5, 2.8 * rows + 0.6)
     # One scale for all the panels. Its square root keeps the late, thinly spread powers visible.
     norm = colors.PowerNorm(0.5, 0, max(values.max() for values in powers))
     ticks = range(0, len(labels), math.ceil(len(labels) / _MAX_TICKS))
-    names = [name if len(name := str(labels[tick])) <= 20 else name[:19] + "…" for tick in ticks]
+    names = [shortened(labels[tick], 20) for tick in ticks]
     rotation = 90 if max(map(len, names)) * len(names) > 24 else 0
     for panel, (exponent, values) in enumerate(zip(exponents, powers, strict=True)):
         axes = figure.add_subplot(rows, columns, panel + 1)
         image = axes.imshow(values, cmap="Blues", norm=norm)
         axes.set_title(f"$T^{{{exponent}}}$")
-        axes.set_xticks(ticks, names, rotation=rotation, parse_math=False, usetex=False)
-        axes.set_yticks(ticks, names, parse_math=False, usetex=False)
+        axes.set_xticks(ticks, names, rotation=rotation, **LITERAL)
+        axes.set_yticks(ticks, names, **LITERAL)
         axes.tick_params(labelleft=panel % columns == 0, labelbottom=panel + columns >= len(powers), length=0)
         if len(labels) <= _MAX_ANNOTATED:
             for (row, column), value in np.ndenumerate(values):

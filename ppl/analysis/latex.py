@@ -6,6 +6,8 @@ from typing import Any
 from sympy.printing.latex import LatexPrinter, greek_letters_set
 
 from ppl.analysis.symbolic import Index, Writer
+from ppl.dsl.distributions.base import Distribution
+from ppl.dsl.distributions.compound import Compound
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
 from ppl.ir.graph import walk
@@ -38,6 +40,26 @@ def _formula(writer: Writer, x: Expr, index: Index) -> str:
     return rf"f\left({', '.join(names)}\right)"
 
 
+def _call(dist: Distribution, values: dict[str, str], prefix: str = "") -> str:
+    """A compound holds its parts' parameters as "0.mean". They are shown within their parts."""
+    parts, own = (dist.parts, dist.own) if isinstance(dist, Compound) else ([], dist.parameters)
+    arguments = r",\ ".join(
+        [_call(part, values, f"{prefix}{k}.") for k, part in enumerate(parts)]
+        + [rf"\mathrm{{{_escaped(name)}}}={values[prefix + name]}" for name in own]
+    )
+    return rf"\mathrm{{{_escaped(type(dist).__name__)}}}\left({arguments}\right)"
+
+
+def _distribution(writer: Writer, dist: Distribution, index: Index) -> str:
+    # Each value of a Categorical has a whole vector of chances.
+    batch, ranks = index[: len(index) - dist.event_rank], {k: dist.rank(k) for k in dist.parameters}
+    along = writer.open(max([dist.event_rank, *ranks.values()]) - dist.event_rank)
+    within = index[len(batch) :] + along
+    values = {k: _formula(writer, x, batch + within[: ranks[k]]) for k, x in dist.parameters.items()}
+    writer.close(along)
+    return _call(dist, values)
+
+
 def latex(statements: Iterable[Statement]) -> str:
     writer = Writer(statements, inline=False)
     lines = []
@@ -45,16 +67,7 @@ def latex(statements: Iterable[Statement]) -> str:
         index = writer.open(s.value.ndim)
         left = _Printer().doprint(writer.named(s.name, index))
         if s.dist is not None:
-            # Each value of a Categorical has a whole vector of chances.
-            batch, ranks = index[: len(index) - s.dist.event_rank], {k: s.dist.rank(k) for k in s.dist.parameters}
-            along = writer.open(max([s.dist.event_rank, *ranks.values()]) - s.dist.event_rank)
-            within = index[len(batch) :] + along
-            arguments = r",\ ".join(
-                rf"\mathrm{{{_escaped(k)}}}={_formula(writer, x, batch + within[: ranks[k]])}"
-                for k, x in s.dist.parameters.items()
-            )
-            writer.close(along)
-            lines.append(rf"{left} &\sim \mathrm{{{_escaped(type(s.dist).__name__)}}}\left({arguments}\right)")
+            lines.append(rf"{left} &\sim {_distribution(writer, s.dist, index)}")
         elif s.kind != "data":
             right = _formula(writer, s.value.args[0], index)
             lines.append(rf"{left} &= {right}" if s.kind == "derive" else rf"\log p &\mathrel{{+}}= {right}")

@@ -3,7 +3,10 @@
 import textwrap
 from dataclasses import dataclass
 
+from ppl import markup
 from ppl.errors import ModelError
+
+_MOST_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,10 @@ class Step:
     method: str
     reason: str
     conditional: str | None = None
+
+    @property
+    def sampler(self) -> str:
+        return f"{self.method} ({self.conditional} conditional)" if self.conditional else self.method
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,8 +39,17 @@ class Plan:
     def __repr__(self) -> str:
         lines = []
         for number, step in enumerate(self.steps, 1):
-            family = f" ({step.conditional} conditional)" if step.conditional else ""
-            lines.append(f"{number}. {', '.join(step.variables)}: {step.method}{family}")
+            lines.append(f"{number}. {', '.join(step.variables)}: {step.sampler}")
             for sentence in step.reason.splitlines():
                 lines += textwrap.wrap(sentence, 100, initial_indent="   ", subsequent_indent="     ")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (str(number), markup.listed(step.variables), step.sampler, step.reason)
+            for number, step in enumerate(self.steps[:_MOST_ROWS], 1)
+        ]
+        html = markup.table(("step", "unknowns", "sampler", "reason"), rows)
+        if len(rows) < len(self.steps):
+            html += markup.paragraph(f"The first {len(rows)} of {len(self.steps):,} steps. Print the plan to see all.")
+        return html

@@ -28,6 +28,8 @@ from ppl.ir.foreign import externals
 from ppl.ir.graph import Array
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from ppl.backend.build import Compiler
     from ppl.results.fit import Fit
     from ppl.results.predictions import Predictions
@@ -138,6 +140,12 @@ class Model(Declarations):
         compiler = self._compiler()
         return planned(compiler, read_method(method, compiler.priors)).scheme.plan
 
+    def plot_graph(self, method: Any = "auto") -> Figure:
+        """The variables and what each depends on, with the sampler that `plan(method)` gives each unknown."""
+        from ppl.results.graph import plot_graph
+
+        return plot_graph(statements(self), self.plan(method))
+
     def log_density(self, point: Any) -> float:
         """Log prior plus log likelihood, with every constant and no Jacobian; -inf outside the support.
 
@@ -203,6 +211,11 @@ class Model(Declarations):
             for s in statements(self).values()
         ]
         return "\n".join(["Model", *lines]).replace("  (", " (")
+
+    def _repr_html_(self) -> str:
+        from ppl.analysis.outline import model_html
+
+        return model_html(statements(self))
 
     def _repr_latex_(self) -> str:
         from ppl.analysis.latex import latex

@@ -24,7 +24,7 @@ from ppl.dsl.model import Declarations
 from ppl.dsl.replace import with_data
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import comparison, convergence, estimates, export, predictions
+from ppl.results import comparison, convergence, estimates, export, plots, predictions, views
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.draws import Draws
 from ppl.results.evidence import Evidence, evidence
@@ -239,6 +239,15 @@ class Fit:
         from ppl.results import saved
 
         saved.save(self, saved.as_path(path), overwrite)
+
+    plot_trace = plots.plot_trace
+    plot_posterior = plots.plot_posterior
+    plot_pairs = plots.plot_pairs
+    plot_forest = plots.plot_forest
+    plot_autocorrelation = plots.plot_autocorrelation
+    plot_predictive = plots.plot_predictive
+    plot_graph = plots.plot_graph
+    _repr_html_ = views.fit_html
 
     def _sizes(self, *columns: str) -> Array:
         return np.concatenate(

@@ -21,9 +21,19 @@ from ppl.ir.graph import Array, Shape, walk
 from ppl.ir.interpret import evaluate
 
 NEW_LEVELS = ("error", "sample", "mean")
+FROZEN = (
+    "A predictor runs along the rows of the fit and was not replaced: either data= leaves it out, or it is an array "
+    "that was written into the model. Declare it with m.data or m.table, and pass its new values."
+)
 
 # A value of a distribution, of the given shape and axes.
 Draw = Callable[[Distribution, Shape, Axes], Expr]
+
+
+class _WithDraws(Declarations):
+    def _own(self, expr: Expr) -> Expr:
+        """Its expressions were accepted once already, and may now read fresh draws."""
+        return expr
 
 
 class Rebuilt:
@@ -33,7 +43,7 @@ class Rebuilt:
         self, model: Declarations, inputs: Mapping[str, Any], frames: Mapping[str, Columns], new_levels: str, draw: Draw
     ) -> None:
         self.model, self.inputs, self.frames, self.new_levels, self.draw = model, inputs, frames, new_levels, draw
-        self.new, self._checks = Declarations(), DataChecks()
+        self.new, self._checks = _WithDraws(), DataChecks()
         self.new._identity = model._identity
         for dim, table in model._tables.items():
             self.new.table(frames.get(dim, table.columns), dim=dim)
@@ -212,6 +222,18 @@ class Rebuilt:
                 raise ModelError(f"shapes {own[0]} and {shape}, of its distribution and its values, do not broadcast")
             self._outcomes[s.name] = self.draw(dist, shape, labelled.broadcast([(shape, axes), own])[1])
         return self._outcomes[s.name]
+
+    def observation(self, s: Statement) -> Statement:
+        """An observed variable with its new values. Where they were allowed to be missing, such rows are left out."""
+        assert s.written is not None
+        try:
+            dist, value = s.written.dist.replaced(self.again), self.again(s.written.value)
+        except ModelError as error:
+            raise ModelError(f"In {s.name!r}: {str(error).rstrip('.')}.") from None
+        self.new.observe(s.name, dist, value, missing="error" if s.written.missing == "error" else "skip")
+        if not (new := self.new._statements.pop(s.name)).value.node.known:
+            raise ModelError(f"Some new rows of {s.name!r} are only partly seen, and so have no likelihood.")
+        return new
 
     def derived(self, s: Statement) -> Expr:
         value = self.again(s.value)

@@ -1,101 +1,169 @@
-"""Pointwise log likelihoods, and leave-one-out cross-validation on them by arviz-stats."""
+"""Leave-one-out cross-validation and the ranking of models, as ArviZ's results."""
 
+import hashlib
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import xarray
 
-from ppl.backend import build
-from ppl.backend.job import check_memory
-from ppl.backend.rows import map_rows
 from ppl.dsl.distributions.censored import Censored
 from ppl.dsl.model import Statement
-from ppl.errors import ModelError
-from ppl.ir.graph import Array, Shape
+from ppl.errors import ConvergenceWarning, ModelError
+from ppl.ir.graph import Array
 from ppl.ir.interpret import evaluate
-from ppl.ir.rewrite import broadcast
-from ppl.results import export
+from ppl.results.pointwise import Scores, given_rows, observation, scores
 from ppl.results.variables import Labels
 
-# How many log likelihoods cross-validation holds at a time.
-_AT_ONCE = 2**23
+if TYPE_CHECKING:
+    from ppl.results.fit import Fit
+
+_FEWEST_DRAWS, _MOST_NAMED = 25, 8
 
 
-def observation(statements: Mapping[str, Statement], name: str | None) -> Statement:
-    observed = {other: s for other, s in statements.items() if s.written}
-    if name not in observed and (name is not None or len(observed) != 1):
-        raise ModelError(f"name= must be one of the observed variables, which are {list(observed)}, but is {name!r}.")
-    return observed[next(iter(observed)) if name is None else name]
+def log_mean_exp(values: Array) -> Array:
+    """Down the first axis."""
+    top = np.nan_to_num(values.max(axis=0), neginf=0)
+    with np.errstate(divide="ignore"):
+        return np.asarray(top + np.log(np.exp(values - top).mean(axis=0)))
 
 
-def _batch(s: Statement) -> Shape:
-    assert s.dist is not None
-    return s.value.shape[: s.value.ndim - s.dist.event_rank]
+def rows_to_leave_out(s: Statement) -> Array:
+    if (count := given_rows(s).size) < 2:
+        raise ModelError(f"{s.name!r} is a single value or series, which leaves nothing to predict it from.")
+    return np.arange(count)
 
 
-def _rows(s: Statement) -> Array:
-    """Where those that count lie among the rows that were given."""
+def row_names(s: Statement, chosen: Array) -> str:
+    """The first few of the rows that count at which `chosen` holds, as the user knows them."""
     assert s.written is not None
-    return np.arange(math.prod(_batch(s))) if s.written.kept is None else s.written.kept
+    coords = list(Labels.of(s.name, s.written.result).coords.items())
+    labels, rows = Labels(s.name, dict(coords[: len(coords) - s.written.dist.event_rank])), given_rows(s)[chosen]
+    more = f" and {rows.size - _MOST_NAMED:,} more" * (rows.size > _MOST_NAMED)
+    return ", ".join(map(labels.row, rows[:_MOST_NAMED])) + more
 
 
-def _pointwise(compiler: build.Compiler, s: Statement, trace: Array, rows: Array) -> Array:
-    assert s.dist is not None
-    batch = _batch(s)
-    values = s.value.reshape(math.prod(batch), *s.value.shape[len(batch) :])[rows]
-    node = broadcast(s.dist.selected(batch, rows).formula(values).node, rows.shape)
-    return map_rows(build.compiled(build.values_program(compiler.layout, [node]))[0], trace)
+def estimate(s: Statement, each: Array, within: Array, folds: Array | None = None, **fields: Any) -> Any:
+    """ArviZ's result, from each row's log predictive density when it is left out and when it is `within` the fit."""
+    from arviz_stats import utils
 
+    def by_row(values: Array) -> xarray.DataArray:
+        return xarray.DataArray(values, {"row": given_rows(s)}, ["row"])
 
-def log_likelihood(compiler: build.Compiler, s: Statement, trace: Array) -> xarray.DataArray:
-    assert s.written is not None
-    rows, batch = _rows(s), _batch(s)
-    check_memory(trace[..., 0].size * rows.size, f"The log likelihoods of {s.name!r}", "fit.loo() needs far less.")
-    coords = dict(list(Labels.of(s.name, s.value).coords.items())[: len(batch)])
-    labels = Labels(s.name, coords if s.written.kept is None else {f"{s.name}_row": rows})
-    return export.labelled(
-        labels, _pointwise(compiler, s, trace, np.arange(rows.size)).reshape(trace.shape[:2] + batch)
+    scored = by_row(each).assign_attrs(outcome=_outcome(s))
+    fields = {name: by_row(x) if name == "pareto_k" else x for name, x in fields.items()}
+    with np.errstate(invalid="ignore"):
+        fields |= {
+            "elpd": float(each.sum()),
+            "se": math.sqrt(each.size * each.var()),
+            "p": float((within - each).sum()),
+        }
+    kind, own_class = ("loo", "ELPDDataLOO") if folds is None else ("loo_kfold", "ELPDDataLOOKFold")
+    # ArviZ 1 has a class for each kind, where before it had a field.
+    fields |= {} if hasattr(utils, own_class) else {"kind": kind}
+    return getattr(utils, own_class, utils.ELPDData)(
+        n_data_points=each.size,
+        scale="log",
+        elpd_i=scored if folds is None else scored.assign_coords(fold=("row", folds)),
+        **fields,
     )
 
 
-def loo(compiler: build.Compiler, s: Statement, trace: Array, efficiency: float) -> Any:
-    """`efficiency` is the share of the draws that are effective."""
+def loo(fit: "Fit", name: str | None, prefix: str = "") -> Any:
+    """`prefix` opens any warning."""
+    s = observation(fit._statements, name)
+    rows, draws = rows_to_leave_out(s), math.prod(fit._trace.shape[:2])
+    if draws < _FEWEST_DRAWS:
+        raise ModelError(f"loo needs at least {_FEWEST_DRAWS} draws, but the fit has {draws}.")
+    sizes = fit._sizes("ess_bulk")
+    efficiency = float(np.nanmean(sizes)) / draws if np.isfinite(sizes).any() else 1.0
+    each, within, shapes = np.empty((3, rows.size))
+    for part in scores(fit._compiler, s, fit._trace, rows):
+        weights, shapes[part.rows] = _smoothed(part, efficiency)
+        each[part.rows] = log_mean_exp(weights + part.values) - log_mean_exp(weights)
+        within[part.rows] = log_mean_exp(part.values)
+    good = min(1 - 1 / math.log10(draws), 0.7)
+    if (high := shapes > good).any():
+        warnings.warn(
+            f"{prefix}Pareto k is above {good:.2g} for {row_names(s, high)} (at most {shapes.max():.2g}). Such a row "
+            "moves the posterior too far for loo to stand in for a refit, so elpd is likely too high. Use fit.kfold().",
+            ConvergenceWarning,
+            stacklevel=3 + bool(prefix),
+        )
+    return estimate(s, each, within, n_samples=draws, warning=bool(high.any()), good_k=good, pareto_k=shapes)
+
+
+def _smoothed(part: Scores, efficiency: float) -> tuple[Array, Array]:
+    """Log weights and Pareto k. Weights with only a few values have no tail to fit: k is 0 if they are even enough."""
+    from arviz_stats.base import array_stats
+
+    weights, shapes, draws = -part.values, np.full(part.rows.size, np.nan), len(part.values)
+    tail = min(3 * math.sqrt(draws / efficiency), draws / 5)
+    varied = (weights >= weights.max(axis=0) - part.error).sum(axis=0) < tail
+    if varied.any():
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            smooth, shapes[varied] = array_stats.psislw(part.values.T[varied], r_eff=efficiency, axis=-1)
+        weights[:, varied] = smooth.T
+    # Weights that are all about equal can look heavy-tailed, as where a row's likelihood is near its highest.
+    even = (shapes > 0.5) & (weights.max(axis=0) - weights.min(axis=0) < math.log(2))
+    plain = even | ~np.isfinite(shapes)
+    effective = draws * np.exp(2 * log_mean_exp(weights[:, plain]) - log_mean_exp(2 * weights[:, plain]))
+    shapes[plain] = np.where(effective >= tail, 0, np.inf)
+    return weights, shapes
+
+
+def _outcome(s: Statement) -> str:
+    """A digest of the rows that count and of what was seen in them."""
+    assert s.written is not None
+    dist, value, rows = s.written.dist, s.written.value, given_rows(s)
+    digest = hashlib.sha256(rows.astype(np.int64).tobytes())
+    for x in [dist["lower"], dist["upper"]] if isinstance(dist, Censored) else [value] * 2:
+        seen = np.broadcast_to(evaluate(x.node), value.shape)
+        # NaN has many bit patterns, and zero has two.
+        digest.update(np.where(np.isnan(seen), np.nan, seen + 0.0).tobytes())
+    return digest.hexdigest()
+
+
+def compare(entries: Mapping[Any, "Fit | Any"], name: str | None) -> pd.DataFrame:
     import arviz_stats
 
-    rows, dim, parts = _rows(s), "row", []
-    if rows.size < 2:
-        raise ModelError(f"{s.name!r} is a single value or series, which leaves nothing to predict it from.")
-    for some in np.array_split(np.arange(rows.size), math.ceil(trace[..., 0].size * rows.size / _AT_ONCE)):
-        values = export.labelled(Labels("y", {dim: rows[some]}), _pointwise(compiler, s, trace, some))
-        tree = xarray.DataTree.from_dict({"log_likelihood": values.to_dataset()})
-        parts.append(replace(arviz_stats.loo(tree, pointwise=True, reff=efficiency), log_weights=None))
-    each, shapes = (xarray.concat([getattr(part, field) for part in parts], dim) for field in ("elpd_i", "pareto_k"))
-    return replace(
-        parts[0],
-        elpd=float(each.sum()),
-        se=math.sqrt(rows.size * float(each.var())),
-        p=sum(part.p for part in parts),
-        n_data_points=rows.size,
-        warning=any(part.warning for part in parts),
-        elpd_i=each,
-        pareto_k=shapes,
-    )
-
-
-def _seen(s: Statement) -> list[Array]:
-    assert s.written is not None
-    dist, rows = s.written.dist, _rows(s)
-    parts = [dist["lower"], dist["upper"]] if isinstance(dist, Censored) else [s.written.value] * 2
-    return [rows, *(np.broadcast_to(evaluate(x.node), s.written.value.shape).ravel() for x in parts)]
-
-
-def check_same_rows(labels: Sequence[Any], observed: Sequence[Statement]) -> None:
-    for label, s in zip(labels[1:], observed[1:], strict=True):
-        if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(_seen(observed[0]), _seen(s), strict=True)):
+    if not isinstance(entries, Mapping) or len(entries) < 2:
+        raise ModelError("compare takes a dict from labels to at least two fits, or results of their loo or kfold.")
+    (first, (outcome, count, folds)), *others = ((k, _basis(k, entry, name)) for k, entry in entries.items())
+    for label, (own_outcome, own_count, own_folds) in others:
+        if own_outcome != outcome:
             raise ModelError(
-                f"{labels[0]!r} and {label!r} were not fitted to the same rows of the same outcome "
-                f"({_rows(observed[0]).size:,} and {_rows(s).size:,} rows count), so they cannot be compared."
+                f"{first!r} and {label!r} were not fitted to the same rows of the same outcome "
+                f"({count:,} and {own_count:,} rows count), so they cannot be compared."
             )
+        if not np.array_equal(own_folds, folds):
+            raise ModelError(
+                f"{first!r} and {label!r} were not scored on the same folds, so they cannot be compared. "
+                "Pass the result of kfold for each fit, with the same folds, by and seed."
+            )
+    results = {}
+    for label, entry in entries.items():
+        results[label] = loo(entry, name, f"In {label!r}: ") if hasattr(entry, "loo") else entry
+        if not math.isfinite(results[label].elpd):
+            raise ModelError(f"{label!r} finds some row impossible when it is left out, so it cannot be ranked.")
+    return arviz_stats.compare(results)
+
+
+def _basis(label: Any, entry: Any, name: str | None) -> tuple[str, int, Array]:
+    """The outcome's digest, the number of rows, and their folds in order of appearance."""
+    if hasattr(entry, "loo"):
+        try:
+            s = observation(entry._statements, name)
+            rows = rows_to_leave_out(s)
+        except ModelError as error:
+            raise ModelError(f"In {label!r}: {error}") from None
+        return _outcome(s), rows.size, rows
+    each: Any = getattr(entry, "elpd_i", None)
+    if "outcome" not in getattr(each, "attrs", {}):
+        raise ModelError(
+            f"{label!r} must be a fit, or the result of its loo or kfold, but is a {type(entry).__name__}."
+        )
+    return each.attrs["outcome"], each.size, pd.factorize(each.coords.get("fold", each["row"]).values)[0]

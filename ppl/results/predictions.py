@@ -13,17 +13,14 @@ from ppl.backend.simulation import Simulation
 from ppl.dsl.expression import Expr, replay
 from ppl.dsl.math import where
 from ppl.dsl.model import Declarations, Statement, statements
-from ppl.dsl.rebuild import Rebuilt
+from ppl.dsl.rebuild import FROZEN, Rebuilt
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
 from ppl.ir.interpret import evaluate
 from ppl.results import export
 from ppl.results.variables import Labels
 
-_FROZEN = (
-    "A predictor runs along the rows of the fit and was not replaced: either data= leaves it out, or it is an array "
-    "that was written into the model. Declare it with m.data or m.table, and pass its new values."
-)
+_DRAWS_AT_ONCE = 16
 
 
 class Predictions(Mapping[str, xarray.DataArray]):
@@ -40,8 +37,8 @@ class Predictions(Mapping[str, xarray.DataArray]):
             raise value
         if name not in self._found:
             draws = self._compute(value.node, repr(name))
-            if name in self._whole and np.abs(draws).max(initial=0) < 2**62:
-                draws = draws.astype(np.int64)
+            if name in self._whole and draws.min(initial=0) > -(2**62) and draws.max(initial=0) < 2**62:
+                draws = _as_integers(draws)
             self._found[name] = export.labelled(Labels.of(name, value), draws.reshape(draws.shape[:2] + value.shape))
         return self._found[name]
 
@@ -58,12 +55,21 @@ class Predictions(Mapping[str, xarray.DataArray]):
         return f"<Predictions of {', '.join(self)}>"
 
 
+def _as_integers(draws: Array) -> Array:
+    """In the same memory."""
+    whole = draws.view(np.int64)
+    for source, target in zip(draws, whole, strict=True):
+        for start in range(0, len(source), _DRAWS_AT_ONCE):
+            target[start : start + _DRAWS_AT_ONCE] = source[start : start + _DRAWS_AT_ONCE].astype(np.int64)
+    return whole
+
+
 def _whole(model: Declarations) -> set[str]:
     return {name for name, s in statements(model).items() if s.dist and s.dist.support.whole}
 
 
 def _in(s: Statement, error: ModelError) -> ModelError:
-    hint = f" {_FROZEN}" if "shape" in str(error) else ""
+    hint = f" {FROZEN}" if "shape" in str(error) else ""
     return ModelError(f"In predicting {s.name!r}: {str(error).rstrip('.')}.{hint}")
 
 

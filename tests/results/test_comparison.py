@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import ppl
-from ppl.results import comparison
+from ppl.results import pointwise
 from tests.backend.checks import GAMMA, assert_moments, gamma
 
 TIMES = np.random.default_rng(0).exponential(2, 40)
@@ -40,7 +40,7 @@ def test_loo_agrees_with_exact_refits_however_many_rows_it_holds(monkeypatch):
     whole = fit.loo()
     np.testing.assert_allclose(whole.elpd_i, exact, atol=0.02)
     assert whole.se == pytest.approx(exact.std() * len(exact) ** 0.5, rel=0.02)
-    monkeypatch.setattr(comparison, "_AT_ONCE", 40_000)
+    monkeypatch.setattr(pointwise, "_AT_ONCE", 40_000)
     parts = fit.loo()
     assert (parts.elpd, parts.p) == pytest.approx((whole.elpd, whole.p))
     np.testing.assert_allclose(parts.pareto_k, whole.pareto_k)

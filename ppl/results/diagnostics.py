@@ -7,6 +7,7 @@ on a variable's scale, and are NaN for a constant.
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 from scipy import fft, special
@@ -53,9 +54,13 @@ def _diagnose(x: Array, out: Array) -> None:
     x, flat, centred, squares, variance, unit = (a[usable] for a in (x, flat, centred, squares, variance, unit))
 
     halves = _split(x)
-    bulk, ordered = _normal_scores(halves)
-    middle = ordered.shape[1] // 2
-    folded, _ = _normal_scores(np.abs(halves - (0.5 * (ordered[:, middle - 1] + ordered[:, middle]))[:, None, None]))
+    order = _flat_order(halves.reshape(len(halves), -1), "quicksort")
+    ordered = halves.ravel()[order]
+    bulk, middle = _normal_scores(ordered, order).reshape(halves.shape), ordered.shape[1] // 2
+    # These fall and then rise, so a merge sort orders them in one pass.
+    distances = np.abs(ordered - 0.5 * (ordered[:, middle - 1, None] + ordered[:, middle, None]))
+    merged = _flat_order(distances, "stable")
+    folded = _normal_scores(distances.ravel()[merged], order.ravel()[merged]).reshape(halves.shape)
     ordered = np.sort(flat, axis=1) if length % 2 else ordered
     # No draw lies between a quantile and the order statistic below it.
     tails = [halves <= ordered[:, int(p * (ordered.shape[1] - 1)), None, None] for p in TAILS]
@@ -79,19 +84,21 @@ def _scores(count: int) -> Array:
     return np.asarray(special.ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)))
 
 
-def _normal_scores(x: Array) -> tuple[Array, Array]:
-    """Each draw's normal score among all of its variable's, and those draws in order."""
-    size, count = len(x), x[0].size
-    order = (x.reshape(size, count).argsort(axis=1) + count * np.arange(size)[:, None]).ravel()
-    ordered = x.ravel()[order]
-    fresh = np.ones(size * count + 1, dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=fresh[1:-1])
+def _flat_order(x: Array, kind: Literal["quicksort", "stable"]) -> Array:
+    return np.asarray(x.argsort(axis=1, kind=kind) + x.shape[1] * np.arange(len(x))[:, None])
+
+
+def _normal_scores(ordered: Array, order: Array) -> Array:
+    """Each draw's normal score among all of its variable's, from those draws in order and their flat offsets."""
+    (size, count), flat = ordered.shape, ordered.ravel()
+    fresh = np.ones(flat.size + 1, dtype=bool)
+    np.not_equal(flat[1:], flat[:-1], out=fresh[1:-1])
     fresh[::count] = True
-    edges = np.flatnonzero(fresh)
-    lengths = np.diff(edges)
-    scores = np.empty(x.size)
-    scores[order] = np.repeat(_scores(count)[2 * (edges[:-1] % count) + lengths - 1], lengths)
-    return scores.reshape(x.shape), ordered.reshape(size, count)
+    first, last = np.flatnonzero(fresh[:-1] != fresh[1:]).reshape(-1, 2).T
+    ranked, scores = np.tile(_scores(count)[::2], size), np.empty(flat.size)
+    ranked[~(fresh[:-1] & fresh[1:])] = np.repeat(_scores(count)[first % count + last % count], last - first + 1)
+    scores[order.ravel()] = ranked
+    return scores
 
 
 def _r_hat(x: Array) -> Array:
@@ -145,15 +152,17 @@ def interval(draws: Array, prob: float, kind: str) -> Array:
     step = max(_BLOCK // count, 1)
     for start in range(0, size, step):
         ordered = draws[..., start : start + step].reshape(count, -1).T.copy()
-        ordered.sort(axis=1)
         with np.errstate(invalid="ignore"):
             if kind == "eti":
                 at = np.array([1 - prob, 1 + prob]) / 2 * (count - 1)
-                below, above = ordered[:, np.floor(at).astype(int)], ordered[:, np.ceil(at).astype(int)]
+                places = np.array([np.floor(at), np.ceil(at)], int)
+                ordered.partition(places.ravel(), axis=1)
+                below, above = ordered[:, places[0]], ordered[:, places[1]]
                 ends = np.where((below == above) | np.isinf(below), below, below + at % 1 * (above - below))
             else:
+                ordered.sort(axis=1)
                 span = int(prob * count)
                 first = (ordered[:, span:] - ordered[:, : count - span]).argmin(axis=1)
                 ends = np.take_along_axis(ordered, first[:, None] + [0, span], axis=1)
-        result[:, start : start + step] = np.where(np.isnan(ordered[:, -1]), np.nan, ends.T)
+        result[:, start : start + step] = np.where(np.isnan(ordered).any(axis=1), np.nan, ends.T)
     return result

@@ -21,9 +21,10 @@ def own_elements(statements: Mapping[str, Statement], observed: Statement) -> di
     found = {term.statement.name: term for term in terms(statements.values(), in_support=False)}
     rows = np.arange(np.prod(found[observed.name].shape, dtype=int))
     owners, elements = {observed.name: rows}, {}
-    for name, s in reversed(statements.items()):
+    for name, s in reversed(list(statements.items())):
         x = s.value.node
-        if s.kind != "prior" or not s.dist or not s.dist.proper or s.dist.event_rank or x.size < 2:
+        # Scalars that a loop declared would each need code of their own.
+        if s.kind != "prior" or not s.dist or not s.dist.proper or s.dist.event_rank or not (x.shape and x.size):
             continue
         shared, pairs = np.zeros(x.size + 1, int), [np.empty((2, 0), int)]
         for other, term in found.items():

@@ -7,9 +7,12 @@ import numpy as np
 from ppl.analysis.absorb import Couplings
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.forward import drawn
+from ppl.analysis.lower import Layout
+from ppl.backend import build
 from ppl.backend.assemble import Target
 from ppl.backend.job import Settings, check_memory
 from ppl.backend.plan import Plan
+from ppl.backend.rows import map_rows
 from ppl.backend.run import working
 from ppl.backend.scheme import Scheme
 from ppl.dsl.axes import PLAIN, Axes
@@ -52,6 +55,8 @@ class Simulation:
         if not node.size:
             return np.empty((chains, draws, 0))
         unknowns = {name: prior.value.node for name, prior in self.given.items()}
+        if unknowns and node.inputs <= unknowns.keys():
+            return map_rows(build.compiled(build.values_program(Layout.of(unknowns), [node]))[0], trace)
         steps = [Conditional(tuple(unknowns), "given")], [self._noises]
         scheme = Scheme(
             Plan(()), unknowns, (), (), *steps, frozenset(unknowns), frozenset(), Couplings(), frozenset(), None, {}

@@ -109,7 +109,8 @@ def _smoothed(part: Scores, efficiency: float) -> tuple[Array, Array]:
         weights[:, varied] = smooth.T
     # Weights that are all about equal can look heavy-tailed, as where a row's likelihood is near its highest.
     even = (shapes > 0.5) & (weights.max(axis=0) - weights.min(axis=0) < math.log(2))
-    plain = even | ~np.isfinite(shapes)
+    plain = even | ~np.isfinite(shapes) | np.isnan(weights).any(axis=0)
+    weights[:, plain] = -part.values[:, plain]
     effective = draws * np.exp(2 * log_mean_exp(weights[:, plain]) - log_mean_exp(2 * weights[:, plain]))
     shapes[plain] = np.where(effective >= tail, 0, np.inf)
     return weights, shapes
@@ -153,7 +154,7 @@ def compare(entries: Mapping[Any, "Fit | Any"], name: str | None) -> pd.DataFram
 
 
 def _basis(label: Any, entry: Any, name: str | None) -> tuple[str, int, Array]:
-    """The outcome's digest, the number of rows, and their folds in order of appearance."""
+    """The outcome's digest, the number of rows, and their folds. In loo each row is a fold."""
     if hasattr(entry, "loo"):
         try:
             s = observation(entry._statements, name)
@@ -166,4 +167,4 @@ def _basis(label: Any, entry: Any, name: str | None) -> tuple[str, int, Array]:
         raise ModelError(
             f"{label!r} must be a fit, or the result of its loo or kfold, but is a {type(entry).__name__}."
         )
-    return each.attrs["outcome"], each.size, pd.factorize(each.coords.get("fold", each["row"]).values)[0]
+    return each.attrs["outcome"], each.size, np.asarray(each.coords.get("fold", np.arange(each.size)))

@@ -96,7 +96,7 @@ def _refit(fit: "Fit", s: Statement, rows: Array, settings: Settings, method: An
 
 
 def _folds(model: Declarations, s: Statement, folds: Any, by: Any, rng: np.random.Generator) -> Array:
-    """The fold of each row that counts, from 0."""
+    """The fold of each row that counts, numbered in order of appearance."""
     if np.ndim(folds) or isinstance(folds, Expr):
         if by is not None:
             raise ModelError("With by=, folds must be a number. Labels in folds= already say which rows go together.")
@@ -104,7 +104,7 @@ def _folds(model: Declarations, s: Statement, folds: Any, by: Any, rng: np.rando
     else:
         count = whole_number("folds", folds, 2)
         units = np.arange(given_rows(s).size) if by is None else _numbered(model, s, by, "by")
-        found = rng.permutation(units.max() + 1)[units] % count
+        found = pd.factorize(rng.permutation(units.max() + 1)[units] % count)[0]
     if not found.any():
         raise ModelError(f"Every row of {s.name!r} is in one fold, which leaves nothing to predict them from.")
     return found

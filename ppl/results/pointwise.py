@@ -23,6 +23,7 @@ from ppl.dsl.rebuild import FROZEN, Rebuilt
 from ppl.errors import ModelError
 from ppl.ir import graph
 from ppl.ir.graph import Array, Node, Shape
+from ppl.ir.interpret import evaluate
 from ppl.ir.rewrite import add_all, broadcast, move, substitute
 from ppl.ir.selection import narrowed
 from ppl.results import export, integrals
@@ -119,20 +120,34 @@ def scores(compiler: build.Compiler, s: Statement, trace: Array, rows: Array) ->
     """
     elements = own_elements(compiler.statements, s)
     owned = np.array([each[rows] != NOBODY for each in elements.values()], bool).reshape(-1, rows.size)
+    gapped = _partly_seen(s)
     kinds, kind_of = np.unique(np.vstack([owned, rows >= 0]), axis=1, return_inverse=True)
     for k, kind in enumerate(kinds[:-1].T):
         alike = rows[kind_of.ravel() == k]
         own = _affordable([compiler.priors[name] for name, has in zip(elements, kind, strict=True) if has], alike.size)
+        if (partial := np.intersect1d(alike, gapped)).size and not any(p.name == f"{s.name}_missing" for p in own):
+            raise ModelError(
+                f"Row {given_rows(s)[partial[0]]} of {s.name!r} is only partly seen, and its gaps cannot be integrated "
+                "out, so it cannot be scored. Make such rows missing whole."
+            )
         pieces = math.ceil(math.prod(trace.shape[:2]) * alike.size / _AT_ONCE)
         for some in np.array_split(alike, min(pieces, alike.size)):
             values = _integrated(compiler.layout, selected(s, some), trace, {p: elements[p.name][some] for p in own})
             yield Scores(some, values, integrals.TOLERANCE if own else 1e-9)
 
 
+def _partly_seen(s: Statement) -> Array:
+    assert s.written is not None
+    if s.value.node.known:
+        return np.empty(0, int)
+    gaps = np.isnan(evaluate(s.written.value.node)).reshape(-1, math.prod(s.value.shape[len(batch(s)) :]))
+    return np.flatnonzero(gaps[given_rows(s)].any(axis=1))
+
+
 def _affordable(own: Sequence[Statement], rows: int) -> list[Statement]:
     """Those nearest the data, in the order of their declaration. To leave the others as drawn is noisier, not wrong."""
     continuous = np.cumsum([p.value.node.whole_range is None for p in own])
-    return list(own[: min(np.count_nonzero(continuous <= 1 + (rows <= _MOST_DOUBLE)), _MOST_UNKNOWNS)])[::-1]
+    return list(own[: min(int(np.sum(continuous <= 1 + (rows <= _MOST_DOUBLE))), _MOST_UNKNOWNS)])[::-1]
 
 
 def _integrated(layout: Layout, s: Statement, trace: Array, own: Mapping[Statement, Array]) -> Array:
@@ -190,7 +205,7 @@ def _on_few_columns(nodes: Sequence[Node], layout: Layout) -> tuple[list[Functio
             reads.setdefault(x, []).append(node if node.op == "take" else x)
     for x in (node for node in nodes if node.op == "input"):
         reads.setdefault(x, []).append(x)
-    smaller, replacements, columns = {}, {}, [np.empty(0, int)]
+    smaller, replacements, columns = {}, dict[Node, Node](), [np.empty(0, int)]
     for x in sorted(reads, key=lambda x: layout.starts[x.detail]):
         offsets = {read: graph.positions(x.shape) if read == x else read.detail for read in reads[x]}
         used = np.unique(np.concatenate([np.ravel(each) for each in offsets.values()]))

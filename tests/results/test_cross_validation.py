@@ -21,13 +21,13 @@ def on_a_grid(likelihood, prior):
     return special.logsumexp(joint) - special.logsumexp(joint[:, None] - likelihood, axis=0)
 
 
-def gaussian(y, cov, folds):
-    """Each row's density given the rows of the other folds."""
+def gaussian(y, cov, folds, less=0.0):
+    """Each row's density given the rows of the other folds, with `less` taken off its variance."""
     found = []
     for i, fold in enumerate(folds):
         rest = np.asarray(folds) != fold
         weights = np.linalg.solve(cov[np.ix_(rest, rest)], cov[rest, i])
-        found.append(stats.norm.logpdf(y[i], weights @ y[rest], np.sqrt(cov[i, i] - weights @ cov[rest, i])))
+        found.append(stats.norm.logpdf(y[i], weights @ y[rest], np.sqrt(cov[i, i] - less - weights @ cov[rest, i])))
     return np.array(found)
 
 
@@ -103,6 +103,27 @@ def test_loo_integrates_out_the_frailty_of_censored_rows():
     np.testing.assert_allclose(m.fit(seed=1).loo().elpd_i, exact, atol=0.025)
 
 
+def test_loo_of_a_discrete_unknown_whose_weights_take_few_values():
+    m, rows = ppl.Model(), np.arange(Y.size)
+    m.observe("y", ppl.Normal(ppl.where(rows < m.prior("change", ppl.DiscreteUniform(0, Y.size)), 0, 0.5), 1.5), Y)
+    exact = on_a_grid(stats.norm.logpdf(Y, 0.5 * (rows >= np.arange(Y.size + 1)[:, None]), 1.5), 0)
+    np.testing.assert_allclose(m.fit(seed=1).loo().elpd_i, exact, atol=0.03)
+
+
+def test_loo_scores_what_was_seen_of_a_vector_or_refuses():
+    def fitted(gaps):
+        m, y = ppl.Model(), Y.reshape(6, 3).copy()
+        y[1, :gaps] = np.nan
+        mean = m.prior("mu", ppl.Normal(0, 1e-3))
+        m.observe("y", ppl.MvNormal(mean + np.zeros(3), cov=1 + np.eye(3)), y, missing="skip")
+        return m.fit(seed=1)
+
+    exact = stats.multivariate_normal.logpdf(Y[4:6], cov=1 + np.eye(2))
+    assert fitted(1).loo().elpd_i[1].item() == pytest.approx(exact, abs=1e-3)
+    with pytest.raises(ppl.ModelError, match="Row 1 of 'y' is only partly seen"):
+        fitted(2).loo()
+
+
 def test_an_effect_that_something_else_reads_is_not_integrated_out():
     m = ppl.Model()
     effect = m.prior("effect", ppl.Normal(0, 1), shape=4)
@@ -169,9 +190,12 @@ def test_kfold_by_group_draws_its_effect_from_the_prior_and_can_be_compared():
     found = fit.kfold(3, by=d.group("g"), draws=20_000)
     folds = found.elpd_i["fold"].values
     assert len(set(zip(GROUP, folds, strict=True))) == 7
-    np.testing.assert_allclose(found.elpd_i, gaussian(Y, COV, folds), atol=0.1)
+    # The mean square of a Normal likelihood with an sd of 0.5 gives the Monte Carlo error of each score.
+    exact, square = gaussian(Y, COV, folds), np.exp(gaussian(Y, COV, folds, less=0.125)) / np.pi**0.5
+    errors = np.sqrt((square / np.exp(2 * exact) - 1) / 80_000)
+    assert np.abs((found.elpd_i - exact) / errors).max() < 4.5
     labelled = fit.kfold(np.array(["x", "y", "z"])[folds], draws=20_000)
-    assert labelled.elpd == pytest.approx(found.elpd, abs=0.5)
+    assert labelled.elpd == found.elpd
     table = ppl.compare({"pooled": pooled.kfold(3, by="g"), "groups": found, "again": labelled})
     assert table.index[-1] == "pooled"
     for other in (pooled, pooled.loo(), pooled.kfold(3)):

@@ -1,0 +1,1 @@
+"""What follows a fit: prediction, log likelihoods and summaries, beside PyMC."""

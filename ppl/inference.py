@@ -257,11 +257,14 @@ def load(path: str | os.PathLike[str]) -> Fit:
     return saved.load(saved.as_path(path), Model(), fit.Fit)
 
 
-def compare(fits: Mapping[Any, Fit], name: str | None = None) -> Any:
-    """ArviZ's table of fits of the same rows, ranked by `loo`. `name` picks one of several observed variables."""
-    from ppl.results import fit
+def compare(fits: Mapping[Any, Any], name: str | None = None) -> Any:
+    """ArviZ's ranking of fits of the same rows by `loo`, or of results of their `loo` or `kfold`.
 
-    return fit.compare(fits, name)
+    `name` picks one of several observed variables.
+    """
+    from ppl.results import comparison
+
+    return comparison.compare(fits, name)
 
 
 def _complain(fit: Fit) -> None:

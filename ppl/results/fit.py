@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from numbers import Real
@@ -24,7 +24,7 @@ from ppl.dsl.model import Declarations
 from ppl.dsl.replace import with_data
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import comparison, convergence, estimates, export, plots, predictions, views
+from ppl.results import comparison, convergence, estimates, export, kfold, plots, pointwise, predictions, views
 from ppl.results.diagnostics import COLUMNS, diagnose, interval
 from ppl.results.draws import Draws
 from ppl.results.evidence import Evidence, evidence
@@ -153,16 +153,36 @@ class Fit:
         settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
         return predictions.posterior(self._model, self._trace, data, new_levels, settings)
 
-    def log_likelihood(self, name: str | None = None) -> xarray.DataArray:
-        """Of each row of an observed variable that counts, at each draw. With one such variable, no name is needed."""
-        return comparison.log_likelihood(self._compiler, comparison.observation(self._statements, name), self._trace)
+    def log_likelihood(
+        self, name: str | None = None, *, data: Any = None, new_levels: str = "error", seed: Any = None
+    ) -> xarray.DataArray:
+        """Of each row of an observed variable that counts, at each draw. With one such variable, no name is needed.
+
+        `data` gives new rows with their outcomes. It, `new_levels` and `seed` are as for `predict`.
+        """
+        observed = pointwise.observation(self._statements, name)
+        if data is None:
+            return pointwise.log_likelihood(self._compiler, observed, self._trace)
+        settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
+        return pointwise.on_new_rows(self._model, observed, self._trace, data, new_levels, settings)
 
     def loo(self, name: str | None = None) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, with `.elpd`, `.se`, `.pareto_k`."""
-        efficiency = np.nan_to_num(np.nanmean(self._sizes("ess_bulk")) / self._trace[..., 0].size, nan=1.0)
-        return comparison.loo(
-            self._compiler, comparison.observation(self._statements, name), self._trace, float(efficiency)
-        )
+        return comparison.loo(self, name)
+
+    def kfold(
+        self, folds: Any = 10, *, by: Any = None, name: str | None = None, seed: Any = None, **options: Any
+    ) -> Any:
+        """Cross-validation by refitting without each fold in turn, with `.elpd` and `.se`.
+
+        Args:
+            folds: How many, or the label of each row's fold.
+            by: Keeps groups whole: a group, the name of a column, or a label for each row.
+            name: The observed variable, if there are several.
+            seed: For the folds and the refits. Without it, all models of the same rows get the same folds.
+            options: For the refits: `draws`, `chains`, `warmup`, `thin`, `method`, `init`, `progress`, `cores`.
+        """
+        return kfold.kfold(self, folds, by, name, seed, options)
 
     def labels(self, name: str) -> xarray.DataArray:
         """For a `Mixture`, `ZeroInflated` or `HiddenMarkov` variable: a draw of its hidden labels for each draw."""
@@ -278,15 +298,6 @@ class Fit:
             if name not in self._diagnostics:
                 self._diagnostics[name] = diagnose(self._draws(name), self._cores)
         return [self._diagnostics[name] for name in names]
-
-
-def compare(fits: Mapping[Any, Fit], name: str | None) -> pd.DataFrame:
-    import arviz_stats
-
-    if not isinstance(fits, Mapping) or len(fits) < 2 or not all(isinstance(fit, Fit) for fit in fits.values()):
-        raise ModelError("compare takes a dict from labels to at least two fits.")
-    comparison.check_same_rows(list(fits), [comparison.observation(fit._statements, name) for fit in fits.values()])
-    return arviz_stats.compare({label: fit.loo(name) for label, fit in fits.items()})
 
 
 def smallest_ess(compiler: Compiler, trace: Array, cores: int) -> float:

@@ -14,7 +14,7 @@ from ppl.backend.assemble import planned
 from ppl.backend.build import Compiler
 from ppl.backend.job import Settings, whole_number
 from ppl.backend.points import read_init
-from ppl.backend.samplers import Ensemble, Population, read_method
+from ppl.backend.samplers import Ensemble, Population, Request, read_method
 from ppl.dsl.arrays import is_missing
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Declarations, Statement, statements
@@ -41,8 +41,9 @@ def kfold(fit: "Fit", folds: Any, by: Any, name: str | None, seed: Any, options:
         raise ModelError(f"kfold takes {', '.join(_OPTIONS)} for its refits, but not {unknown[0]!r}.")
     if not s.value.node.known:
         raise ModelError(f"kfold cannot leave out rows of {s.name!r}, since some of them are only partly seen.")
-    given = asdict(fit._settings) | {"method": fit._method, "init": None, **options}
-    method, init = given.pop("method"), given.pop("init")
+    given = asdict(fit._settings) | dict(options)
+    requests = read_method(given.pop("method"), fit._compiler.priors) if "method" in given else fit._requests
+    init = given.pop("init", None)
     settings = Settings.read(**given | {"seed": fit.seed if seed is None else seed})
     # Without a seed, every model of these rows gets the same folds, and so can be compared.
     fold_of = _folds(fit._model, s, folds, by, np.random.default_rng(0 if seed is None else settings.seed))
@@ -52,7 +53,7 @@ def kfold(fit: "Fit", folds: Any, by: Any, name: str | None, seed: Any, options:
     count, (each, within, carrying), troubles = int(fold_of.max()) + 1, np.empty((3, rows.size)), {}
     for k, rng in enumerate(settings.generators(count, _REFITS)):
         try:
-            refit = _refit(fit, s, rows[fold_of != k], replace(settings, seed=int(rng.integers(2**63))), method, init)
+            refit = _refit(fit, s, rows[fold_of != k], replace(settings, seed=int(rng.integers(2**63))), requests, init)
         except (ModelError, SamplingError) as error:
             raise type(error)(f"Without fold {k}, which holds {row_names(s, fold_of == k)}: {error}") from None
         if refit.warnings:
@@ -81,18 +82,19 @@ def kfold(fit: "Fit", folds: Any, by: Any, name: str | None, seed: Any, options:
     return estimate(s, each, within, fold_of, n_samples=draws, warning=bool(complaints), good_k=None, n_folds=count)
 
 
-def _refit(fit: "Fit", s: Statement, rows: Array, settings: Settings, method: Any, init: Any) -> "Fit":
+def _refit(
+    fit: "Fit", s: Statement, rows: Array, settings: Settings, requests: tuple[Request, ...], init: Any
+) -> "Fit":
     """Every unknown stays, so one that only the other rows read is drawn from its prior."""
     assert s.written is not None
     fewer = replace(selected(s, rows), written=replace(s.written, kept=given_rows(s)[rows]))
     compiler = Compiler({**fit._statements, s.name: fewer}, fit._compiler.options)
-    requests = read_method(method, compiler.priors)
     crowded = any(isinstance(request.sampler, Ensemble | Population) for request in requests)
     starts = read_init(compiler.priors, init, 1 if crowded else settings.chains)
     run.check_run_fits(compiler.layout.size, settings)
     target = planned(compiler, requests).target
     outcome = run.run(compiler, requests, target, settings, starts)
-    return type(fit)(fit._model, compiler, target.scheme.plan, settings, outcome)
+    return type(fit)(fit._model, compiler, requests, target.scheme.plan, settings, outcome)
 
 
 def _folds(model: Declarations, s: Statement, folds: Any, by: Any, rng: np.random.Generator) -> Array:

@@ -34,11 +34,16 @@ def seeded(rng: np.random.Generator) -> NDArray[np.uint64]:
 
 
 @inlined
+def _next(a: np.uint64, b: np.uint64, c: np.uint64, count: np.uint64) -> tuple[np.uint64, ...]:
+    """Random bits, and the words after them."""
+    bits = a + b + count
+    turned = (c << np.uint64(24)) | (c >> np.uint64(40))
+    return bits, b ^ (b >> np.uint64(11)), c + (c << np.uint64(3)), turned + bits, count + np.uint64(1)
+
+
+@inlined
 def _bits(rng: Pointer) -> np.uint64:
-    a, b, c, count = rng[0], rng[1], rng[2], rng[3]
-    bits: np.uint64 = a + b + count
-    rng[0], rng[1] = b ^ (b >> np.uint64(11)), c + (c << np.uint64(3))
-    rng[2], rng[3] = ((c << np.uint64(24)) | (c >> np.uint64(40))) + bits, count + np.uint64(1)
+    bits, rng[0], rng[1], rng[2], rng[3] = _next(rng[0], rng[1], rng[2], rng[3])
     return bits
 
 
@@ -60,14 +65,20 @@ def _outside_core(rng: Pointer, layer: int, x: float) -> float:
             return math.copysign(_TAIL + excess, x)
 
 
+@inlined
+def _point(bits: np.uint64) -> tuple[np.uint64, float, bool]:
+    """A layer, a point in it, and whether the layer above covers that."""
+    layer = bits & np.uint64(_LAYERS - 1)
+    x = float(np.int64(bits) >> 11) * 2.0**-52 * _EDGES[layer]
+    return layer, x, abs(x) < _EDGES[layer + np.uint64(1)]
+
+
 @kernel
 def normal(rng: Pointer) -> float:
     while True:
-        bits = _bits(rng)
-        layer = bits & np.uint64(_LAYERS - 1)
-        x = float(np.int64(bits) >> 11) * 2.0**-52 * _EDGES[layer]
-        if abs(x) < _EDGES[layer + np.uint64(1)]:
-            return float(x)
+        layer, x, covered = _point(_bits(rng))
+        if covered:
+            return x
         x = _outside_core(rng, np.int64(layer), x)
         if not math.isnan(x):
             return float(x)
@@ -75,5 +86,15 @@ def normal(rng: Pointer) -> float:
 
 @kernel
 def fill_normal(rng: Pointer, target: Pointer, count: int) -> None:
+    """The draws of `normal`, with the words held in registers."""
+    a, b, c, d = rng[0], rng[1], rng[2], rng[3]
     for i in range(count):
-        target[i] = normal(rng)
+        bits, a, b, c, d = _next(a, b, c, d)
+        layer, x, covered = _point(bits)
+        if not covered:
+            rng[0], rng[1], rng[2], rng[3] = a, b, c, d
+            x = _outside_core(rng, np.int64(layer), x)
+            x = normal(rng) if math.isnan(x) else x
+            a, b, c, d = rng[0], rng[1], rng[2], rng[3]
+        target[i] = x
+    rng[0], rng[1], rng[2], rng[3] = a, b, c, d

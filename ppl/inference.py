@@ -9,15 +9,14 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ppl.backend.plan import Plan
-from ppl.backend.points import read_init, read_point
-from ppl.backend.samplers import Ensemble, Population, read_method
+from ppl.backend.points import read_point
+from ppl.backend.samplers import read_method
 from ppl.dsl.arrays import to_numbers
 from ppl.dsl.distributions.bounded import Unnormalised
 from ppl.dsl.math import external
@@ -26,6 +25,7 @@ from ppl.dsl.replace import with_data
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.ir.foreign import externals
 from ppl.ir.graph import Array
+from ppl.storage.paths import as_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,77 +52,58 @@ class Model(Declarations):
         data: Any = None,
         init: Any = None,
         until_ess: int | None = None,
+        keep: str | Iterable[str] | None = None,
         check: bool = True,
         progress: bool | None = None,
         cores: int | None = None,
+        executor: Any = None,
+        store: str | os.PathLike[str] | None = None,
     ) -> Fit:
-        """Sample the posterior.
+        """Sample the posterior. Ctrl-C returns the draws that all the chains have made, if there are any.
 
         Args:
             draws: The draws to keep from each chain.
             chains: The number of chains.
             warmup: The draws that each chain spends on adapting. By default, as many as it needs.
             thin: Keep one draw in this many. The chain runs for `draws * thin`.
-            seed: The same seed gives the same draws on one kind of machine, whatever `cores` is.
+            seed: The same seed gives the same draws on one kind of machine, wherever they are made or kept.
             method: "auto", "gibbs", "nuts", "hmc", "lookahead", "metropolis", "slice", "population", "ensemble", "smc",
                 "laplace", "advi", "pathfinder" or a sampler such as `ppl.NUTS(...)`; or a dict to these from the name
                 of an unknown, or from a tuple of names to be updated together.
             data: For this fit only: a dict of replacements for `data` inputs, or a frame for the table.
             init: Starting values by name, for some or all unknowns; or a list with a dict for each chain.
             until_ess: Go on drawing until every variable has this bulk and tail ESS, up to 100 times `draws`.
+            keep: The unknowns and derived quantities to record. By default, every unknown.
             check: Look for signs of trouble, and issue each as a `ConvergenceWarning`.
             progress: Whether to show a bar. By default a fit that takes a while does, on a terminal or in a notebook.
             cores: The most threads to use. By default, one for each usable core.
+            executor: A `concurrent.futures.Executor` or a Dask `Client`, whose workers advance the chains.
+            store: A directory that receives the draws as they come. The same call goes on from what is there.
         """
         began = time.perf_counter()
-        from ppl.backend import job, run
-        from ppl.backend.assemble import planned
-        from ppl.backend.kernels import entry
+        from ppl.backend.job import Settings
+        from ppl.results.fitting import Options, sampled
 
-        model = self if data is None else with_data(self, data)
-        settings = job.Settings.read(
+        model, path = self if data is None else with_data(self, data), None if store is None else as_path(store)
+        if path is not None and seed is None:
+            from ppl.storage.streaming import stored_seed
+
+            seed = stored_seed(path)
+        settings = Settings.read(
             draws=draws, chains=chains, warmup=warmup, thin=thin, seed=seed, cores=cores, progress=progress
         )
         compiler = model._compiler()
         requests = read_method(method, compiler.priors)
-        crowded = any(isinstance(request.sampler, Ensemble | Population) for request in requests)
-        starts = read_init(compiler.priors, init, 1 if crowded else settings.chains)
-        run.check_run_fits(compiler.layout.size, settings)
-        compiling = time.perf_counter()
-        target = planned(compiler, requests).target
-        compiled = time.perf_counter()
-        entry.advance()
+        plan, run = sampled(model, compiler, requests, settings, Options(init, until_ess, keep, executor, path))
         # After the kernels, so that pandas and xarray can reuse the memory that compiling them leaves free.
-        from ppl.results.fit import Fit, smallest_ess
+        from ppl.results.fit import Fit
 
-        goal = (
-            None
-            if until_ess is None
-            else run.Goal(
-                job.whole_number("until_ess", until_ess, 1), partial(smallest_ess, compiler, cores=settings.cores)
-            )
-        )
-        loading = compiling - began + time.perf_counter() - compiled
-
-        fit = Fit(
-            snapshot(model),
-            compiler,
-            requests,
-            target.scheme.plan,
-            settings,
-            run.run(compiler, requests, target, settings, starts, goal),
-        )
-        sampled = time.perf_counter()
+        fit, made = Fit(snapshot(model), compiler, requests, plan, settings, run), time.perf_counter()
         if check:
             _complain(fit)
         now = time.perf_counter()
-        fit.timings = {
-            "setup": loading,
-            "compile": compiled - compiling,
-            **fit.timings,
-            "checks": now - sampled,
-            "total": now - began,
-        }
+        setup = made - began - sum(run.timings.values())
+        fit.timings = {"setup": setup, **run.timings, "checks": now - made, "total": now - began}
         return fit
 
     def prior_predict(self, draws: int = 1000, seed: int | np.random.Generator | None = None) -> Predictions:
@@ -254,7 +235,7 @@ def load(path: str | os.PathLike[str]) -> Fit:
     """Open what `Fit.save` or `Model.fit(store=)` wrote. Nothing in it is run as code."""
     from ppl.results import fit, saved
 
-    return saved.load(saved.as_path(path), Model(), fit.Fit)
+    return saved.load(as_path(path), Model(), fit.Fit)
 
 
 def compare(fits: Mapping[Any, Any], name: str | None = None) -> Any:
@@ -268,5 +249,12 @@ def compare(fits: Mapping[Any, Any], name: str | None = None) -> Any:
 
 
 def _complain(fit: Fit) -> None:
-    for complaint in fit.warnings:
+    from ppl.results.checks import unfinished
+
+    # Whoever presses Ctrl-C wants the draws now, and the checks may take long. `fit.warnings` still makes them.
+    try:
+        complaints = unfinished(fit._run) or fit.warnings
+    except KeyboardInterrupt:
+        complaints = ["The convergence checks were stopped. The draws are whole, and fit.warnings checks them."]
+    for complaint in complaints:
         warnings.warn(complaint, ConvergenceWarning, stacklevel=3)

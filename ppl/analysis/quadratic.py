@@ -38,7 +38,9 @@ def factors(root: Node) -> list[Node]:
 
 
 def product(nodes: Iterable[Node]) -> Node:
-    return reduce(lambda a, b: apply("multiply", a, b), sorted(nodes, key=lambda n: (n.size, n.key)), ONE)
+    """In an order that is the same in every process, since it decides the rounding."""
+    ordered = sorted(nodes, key=lambda n: (n.size, b"" if n.passing else n.key))
+    return reduce(lambda a, b: apply("multiply", a, b), ordered, ONE)
 
 
 def expanded(addends: Sequence[Addend], block: Set[Hashable]) -> list[Addend]:

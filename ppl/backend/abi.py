@@ -24,6 +24,13 @@ def allocate(size: int) -> Array:
     return block[skip : skip + size + PADDING][:size]
 
 
+def padded(values: Array) -> Array:
+    """A copy that native code may use."""
+    copy = allocate(values.size).reshape(values.shape)
+    copy[...] = values
+    return copy
+
+
 def state_room(size: int) -> int:
     return -(-size // 8) * 8 + PADDING
 

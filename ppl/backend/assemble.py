@@ -284,12 +284,19 @@ class Planned:
         automatic = {name for r in requests if r.method in ("auto", "gibbs") and not own for name in r.names}
         statements, self.relaxed = relaxed(compiler.statements, automatic)
         self._priors = {name: s for name, s in statements.items() if s.kind == "prior"}
-        self._shown = [self.relaxed.get(name, prior.value.node) for name, prior in compiler.priors.items()]
+        self._values = {name: self.relaxed.get(name, s.value.node) for name, s in statements.items()}
+        self._unknowns, self._targets = tuple(compiler.priors), dict[tuple[str, ...], Target]()
         self.scheme = dispatch(statements, requests)
 
-    @cached_property
+    @property
     def target(self) -> Target:
-        return Target(self._priors, self.scheme, self._shown)
+        return self.recording(self._unknowns)
+
+    def recording(self, names: tuple[str, ...]) -> Target:
+        """The target that records these unknowns and derived quantities."""
+        if names not in self._targets:
+            self._targets[names] = Target(self._priors, self.scheme, [self._values[name] for name in names])
+        return self._targets[names]
 
 
 def planned(compiler: build.Compiler, requests: tuple[Request, ...]) -> Planned:

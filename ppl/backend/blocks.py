@@ -1,6 +1,8 @@
 """The memory of one block in every chain: its point, its metric and its kernel's settings."""
 
-from collections.abc import Sequence
+import ctypes
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,14 @@ KERNEL_NAMES = (
     *("nuts", "lookahead", "hmc", "independence metropolis", "metropolis", "slice", "gibbs", "metropolis"),
     *("metropolis", "ensemble"),
 )
+
+_PLAIN_WORDS = [state.BLOCK.fields[name][1] // 8 for name in state.BLOCK.names[:-1] if name not in state.ADDRESSES]
+# The rows that one transition leaves for the next: the point, the one before, the momentum, and what never changes.
+_LASTING = (
+    *(state.POINT, state.POINT + 1, state.PREVIOUS, state.PREVIOUS + 1),
+    *(state.FRONT + 2, state.CENTRE, state.LOWER, state.UPPER),
+)
+_UNDEFINED = abi.SIGNATURE(lambda *_: math.nan)
 
 
 def _padded(n: int) -> int:
@@ -43,6 +53,7 @@ class Blocks:
         self.scales[...] = 1
         self.metrics = [Metric.diagonal(np.ones(self.size))] * self.count
         self._rotations: dict[int, Array] = {}
+        self._guides: Array | None = None
         self.cost = step_cost(code.density.operations, self.size)
         assign(
             records,
@@ -73,11 +84,18 @@ class Blocks:
 
     @property
     def kind(self) -> int:
-        return int(self.records["kind"][0])
+        """NUTS, if any chain has gone back to it."""
+        return min(self.records["kind"].tolist())
 
     @property
     def kernel_name(self) -> str:
-        return "ensemble" if self.spec.settings.method == "ensemble" else KERNEL_NAMES[self.kind]
+        kinds = self.kind, self.records["fallback"][0]
+        return "ensemble" if state.ENSEMBLE in kinds else KERNEL_NAMES[self.kind]
+
+    @property
+    def metric_name(self) -> str:
+        """That of the first chain."""
+        return {0: "diagonal", state.DENSE: "dense"}.get(int(self.records["rank"][0]), "low-rank")
 
     def place(self, positions: Array) -> None:
         self.position[...] = self.vectors[:, state.PREVIOUS] = self.home[...] = positions
@@ -88,6 +106,9 @@ class Blocks:
         assign(
             self.records, kind=kind, repeats=repeats, target_accept=target_accept, adapted=0, stale=2, fallback_share=0
         )
+        self._link(kind)
+
+    def _link(self, kind: int) -> None:
         if kind in (state.LOOKAHEAD, state.HMC):
             assign(self.records, force=self.code.force.address, force_constants=abi.address(self.code.force.constants))
         if kind > state.HMC:
@@ -109,14 +130,51 @@ class Blocks:
             rotation[:n, :n], rotation[rows : rows + n, :n] = metric.rotation(1), metric.rotation(-1)
         else:
             rotation[:rank, :n], rotation[rows, :rank] = metric.directions, metric.stretches - 1
-        self.scales[members] = metric.scale
-        first = abi.address(rotation)
-        second = first + 8 * rows * self.stride
-        fields = {"rank": state.DENSE if dense else rows, "basis": first, "weights": second, "inverse": second}
-        for name, value in fields.items():
-            self.records[name][members] = value
+        self.scales[members], self.records["rank"][members] = metric.scale, state.DENSE if dense else rows
         for member in members:
-            self._rotations[member], self.metrics[member] = rotation, metric
+            self.metrics[member] = metric
+            self._rotate(member, rotation)
+
+    def _rotate(self, k: int, rotation: Array) -> None:
+        self._rotations[k], record = rotation, self.records[k]
+        record["basis"] = first = abi.address(rotation)
+        rows = self.stride if record["rank"] == state.DENSE else record["rank"]
+        record["weights"] = record["inverse"] = first + 8 * rows * self.stride
+
+    def guide(self, guides: Array) -> None:
+        """An ensemble's moves are made from these rows of free coordinates, in the place of the chain's walkers."""
+        self._guides, first = guides, abi.address(guides) + 8 * self.code.place.start
+        assign(self.records, crowd=first, walkers=len(guides), pitch=guides.shape[1])
+
+    def abandon(self) -> None:
+        """Every kernel soon gives up on a density that is undefined everywhere."""
+        address = ctypes.cast(_UNDEFINED, ctypes.c_void_p).value
+        assign(self.records, density=address, value=address, force=address, repeats=1)
+
+    def snapshot(self, k: int, *, settings: bool) -> dict[str, Array]:
+        found = {"record": self._words(k)[_PLAIN_WORDS], "scale": self._scales[k]}
+        found |= {f"row{row}": values for row in _LASTING if (values := self._row(k, row)).any()}
+        if settings and self.records["rank"][k]:
+            found["rotation"] = self._rotations[k]
+        return found | ({"guides": self._guides} if settings and self._guides is not None else {})
+
+    def restore(self, k: int, snapshot: Mapping[str, Array]) -> None:
+        if "guides" in snapshot:
+            self.guide(abi.padded(snapshot["guides"]))
+        self._words(k)[_PLAIN_WORDS], self._scales[k] = snapshot["record"], snapshot["scale"]
+        for row in _LASTING:
+            if f"row{row}" in snapshot or self._row(k, row).any():
+                self._row(k, row)[:] = snapshot.get(f"row{row}", 0)
+        if "rotation" in snapshot:
+            self._rotate(k, abi.padded(snapshot["rotation"]))
+        for name in ("fallback", "kind"):
+            self._link(int(self.records[name][k]))
+
+    def _words(self, k: int) -> Array:
+        return self.records[k : k + 1].view(np.int64)
+
+    def _row(self, k: int, row: int) -> Array:
+        return self._vectors[k, row * self.stride : (row + 1) * self.stride]
 
     def follow(self, chain: int, leader: int) -> None:
         """Restart `chain` from where `leader` is."""

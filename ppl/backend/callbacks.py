@@ -34,6 +34,9 @@ class Tally:
     def join(self) -> None:
         self.counts[threading.get_ident()] = 0
 
+    def add(self, count: int) -> None:
+        self.counts[threading.get_ident()] += count
+
     @property
     def total(self) -> int:
         return sum(self.counts.values())

@@ -1,26 +1,21 @@
-"""The memory of a fit's chains, and the loop that advances them together in chunks."""
+"""The memory of a fit's chains, and the legs by which they advance together."""
 
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from ppl.backend import abi
 from ppl.backend.assemble import Target
 from ppl.backend.blocks import Blocks, assign
-from ppl.backend.callbacks import running
 from ppl.backend.kernels import entry, state, stream
-from ppl.backend.rows import CHUNK_OPERATIONS
+from ppl.backend.local import Local
 from ppl.ir.graph import Array
 
-# Below this, handing a chunk to a thread costs more than it saves.
-_THREAD_OPERATIONS = 3e6
-# A user's function may cost anything, so chunks that call one are sized by the clock. No draw depends on that.
-_CHUNK_SECONDS, _FIRST_CHUNK = 0.05, 100_000
-
 Statistics = dict[str, Array]
+# All that a chain needs to go on, in any process.
+Snapshot = dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -32,24 +27,52 @@ class Window:
     statistics: Statistics
 
 
-class Chains:
-    """`report` hears how many sweeps each chunk made. `pool` may be None, for no threads.
+class Order(NamedTuple):
+    """In each of the `rounds`, every walker runs a `part` of the target's instructions `thin` times, for one draw."""
 
-    After `populate`, each chain is a crowd of walkers, who take turns in its state and share its kernels' settings.
-    Its draws then lie walker by walker.
+    part: Literal["opening", "sweep", "recovery"]
+    mode: int
+    rounds: int
+    thin: int
+
+
+@dataclass(frozen=True)
+class Leg:
+    """An order under way, of which each chain has `done` some rounds.
+
+    `outputs` are (chain, walker, round, ...): the draws, or in warm-up each block's, and then each block's statistics.
+    """
+
+    order: Order
+    sweeps_per_round: int
+    outputs: list[Array]
+    done: list[int]
+
+
+class Driver(Protocol):
+    def drive(self, chains: "Chains", leg: Leg, stop: int) -> None:
+        """Bring every chain to the end of round `stop`. Neither where nor in what chunks may change a draw."""
+
+
+def named(statistics: Array) -> Statistics:
+    return {name: statistics[..., k] for k, name in enumerate(state.STATISTICS)}
+
+
+def _by_draw(output: Array) -> Array:
+    chains, walkers, rounds, *rest = output.shape
+    return output.reshape(chains, walkers * rounds, *rest)
+
+
+class Chains:
+    """After `populate`, each chain is a crowd of walkers, who take turns in its state and share its kernels' settings.
+
+    Its draws then lie walker by walker. `usual_cost` is that of a sweep in the last leg.
     """
 
     def __init__(
-        self,
-        target: Target,
-        starts: Array,
-        rngs: Sequence[np.random.Generator],
-        pool: Executor | None = None,
-        report: Callable[[int], None] = lambda _: None,
+        self, target: Target, starts: Array, rngs: Sequence[np.random.Generator], driver: Driver | None = None
     ) -> None:
-        self.target, self.rngs, self.report = target, rngs, report
-        # Threads would only queue for the GIL, and a user's function need not be safe among them.
-        self.pool = None if any(link.in_python for link in target.links) else pool
+        self.target, self.rngs, self.driver, self.abandoned = target, rngs, driver or Local(), False
         self.count, self.walkers = len(rngs), 1
         room = abi.state_room(target.state.size)
         self._memory = abi.allocate_rows(self.count, room + target.work_size)
@@ -68,9 +91,8 @@ class Chains:
         ]
         for block in (block for block in self.blocks if block.code.proposal):
             block.records["proposal"] = abi.row_addresses(self.state[:, target.state.starts[block.code.proposal] :])
-        self._sweep_cost: float = target.operations + sum(8 * block.cost for block in self.blocks)
-        self._timed = any(link.may_fail for link in target.links)
-        self._budget = _FIRST_CHUNK if self._timed else CHUNK_OPERATIONS
+        self.usual_cost: float = target.operations + sum(8 * block.cost for block in self.blocks)
+        self._crowd = np.empty((self.count, 0, 0))
 
     def populate(self, walkers: int) -> None:
         """Every walker starts where its chain is."""
@@ -93,59 +115,79 @@ class Chains:
 
     def start_afresh(self) -> None:
         """Draw each walker by the target's opening."""
-        self._run(self.target.opening, len(self.target.opening), state.TUNE, 1, 1, [])
+        self.finish(self.begin(Order("opening", state.TUNE, 1, 1)))
         self.place(self.crowd)
 
     def adapt(self, mode: int, draws: int, thin: int = 1) -> list[Window]:
         """Warm up for a while: `draws` for each walker."""
-        traces = [np.empty((self.count, self.walkers * draws, 2, block.stride)) for block in self.blocks]
-        for block, trace in zip(self.blocks, traces, strict=True):
-            block.records["trace"] = abi.row_addresses(trace)
-        found = self._run(self.target.program, self.target.sweep_end, mode, draws, thin, traces)
+        self.finish(leg := self.begin(Order("sweep", mode, draws, thin)))
+        outputs = list(map(_by_draw, leg.outputs))
         return [
-            Window(trace[:, :, 0, : block.size], trace[:, :, 1, : block.size], statistics)
-            for block, trace, statistics in zip(self.blocks, traces, found, strict=True)
+            Window(trace[:, :, 0, : block.size], trace[:, :, 1, : block.size], named(statistics))
+            for block, trace, statistics in zip(self.blocks, outputs, outputs[len(self.blocks) :], strict=False)
         ]
 
-    def sample(self, draws: int, thin: int = 1, *, sweeping: bool = True) -> tuple[Array, list[Statistics]]:
-        """Draws on the declared scale, as (chain, draw, value), and each block's statistics.
+    def recover(self) -> Array:
+        """One draw for each walker, on the declared scale, of which only what was integrated out is new."""
+        self.finish(leg := self.begin(Order("recovery", state.SAMPLE, 1, 1)))
+        return _by_draw(leg.outputs[0])
 
-        Without `sweeping` the walkers stay where they are, and only what was integrated out is drawn.
-        """
-        each, first = -(-draws // self.walkers), 0 if sweeping else self.target.sweep_end
-        trace = np.empty((self.count, self.walkers * each, self.target.width))
-        self._records["trace"] = abi.row_addresses(trace)
-        found = self._run(self.target.program[first:], self.target.sweep_end - first, state.SAMPLE, each, thin, [trace])
-        if trace.shape[1] == draws:
-            return trace, found
-        kept = np.arange(draws) * trace.shape[1] // draws
-        return trace[:, kept], [{name: x[:, kept] for name, x in own.items()} for own in found]
+    def begin(self, order: Order) -> Leg:
+        rows = (self.count, self.walkers, order.rounds)
+        if order.mode == state.SAMPLE:
+            traces = [np.empty((*rows, self.target.width))]
+        else:
+            traces = [np.empty((*rows, 2, block.stride * (order.part == "sweep"))) for block in self.blocks]
+        statistics = [np.zeros((*rows, len(state.STATISTICS))) for _ in self.blocks]
+        return Leg(order, self.walkers * order.thin, traces + statistics, [0] * self.count)
 
-    def _run(
-        self, program: Array, sweep_end: int, mode: int, each: int, thin: int, traces: list[Array]
-    ) -> list[Statistics]:
-        statistics = np.zeros((len(self.blocks), self.count, self.walkers * each, len(state.STATISTICS)))
-        for block, own in zip(self.blocks, statistics, strict=True):
-            block.records["statistics"] = abi.row_addresses(own)
-        iterations, progress, advance = self.walkers * each * thin, self._records["iteration"], entry.advance()
-        assign(self._records, mode=mode, thin=thin, iteration=0, iterations=iterations, each=each, sweep_end=sweep_end)
-        spread = self.pool.map if self.pool and iterations * self._sweep_cost > _THREAD_OPERATIONS else map
-        done = 0
+    def finish(self, leg: Leg) -> None:
+        self.driver.drive(self, leg, leg.order.rounds)
+        steps = (named(own)["n_steps"].sum() for own in leg.outputs[len(leg.outputs) - len(self.blocks) :])
+        moves = sum(block.cost * count for block, count in zip(self.blocks, steps, strict=True))
+        self.usual_cost = self.target.operations + moves / max(self.count * leg.sweeps_per_round * leg.order.rounds, 1)
 
-        def chunk(k: int, _alive: object = (traces, statistics)) -> None:
-            # The arrays go with the call, so that they outlive it even if Ctrl-C unwinds this frame.
-            with running(self.target.links):
-                advance(self._records, self._block_records, program, k, self._budget)
+    @property
+    def worst_cost(self) -> float:
+        """About that of a sweep with the deepest trees."""
+        return self.target.operations + sum(block.cost << block.spec.settings.max_depth for block in self.blocks)
 
-        while unfinished := np.flatnonzero(progress < iterations).tolist():
-            began = time.perf_counter()
-            list(spread(chunk, unfinished))
-            if self._timed and (progress < iterations).any():
-                spare = _CHUNK_SECONDS * len(unfinished) / (time.perf_counter() - began)
-                self._budget = int(self._budget * min(spare, 16)) + 1
-            self.report(int(progress.sum()) - done)
-            done = int(progress.sum())
-        named = [dict(zip(state.STATISTICS, own.transpose(2, 0, 1), strict=True)) for own in statistics]
-        moves = sum(block.cost * own["n_steps"].sum() for block, own in zip(self.blocks, named, strict=True))
-        self._sweep_cost = self.target.operations + moves / max(done, 1)
-        return named
+    def aim(self, leg: Leg, stop: int) -> Array:
+        """Prepare for `advance`. Returns the sweeps that each chain has made of the leg, which it keeps up to date."""
+        (part, mode, rounds, thin), target = leg.order, self.target
+        holders = [self._records] if mode == state.SAMPLE else [block.records for block in self.blocks]
+        for records, trace in zip(holders, leg.outputs, strict=False):
+            records["trace"] = abi.row_addresses(trace)
+        for block, statistics in zip(self.blocks, leg.outputs[len(holders) :], strict=True):
+            block.records["statistics"] = abi.row_addresses(statistics)
+        self._program = target.opening if part == "opening" else target.program[target.sweep_end * (part != "sweep") :]
+        sweep_end = {"opening": len(target.opening), "sweep": target.sweep_end, "recovery": 0}[part]
+        assign(self._records, mode=mode, thin=thin, each=rounds, sweep_end=sweep_end)
+        made = [rounds * leg.sweeps_per_round for rounds in leg.done]
+        assign(self._records, iteration=made, iterations=stop * leg.sweeps_per_round)
+        return self._records["iteration"]
+
+    def advance(self, _alive: Leg, k: int, budget: int) -> None:
+        """Run one chain for about `budget` operations. The leg's arrays outlive the call, whatever Ctrl-C unwinds."""
+        entry.advance()(self._records, self._block_records, self._program, k, budget)
+
+    def abandon(self) -> None:
+        """Bring any chain that another thread is advancing to a quick end, after which the chains are of no use."""
+        self.abandoned, self._records["iterations"] = True, 0
+        for block in self.blocks:
+            block.abandon()
+
+    def snapshot(self, k: int, *, settings: bool = True) -> Snapshot:
+        """Views of chain `k`. Without `settings`, of only what a leg can change."""
+        found = {"state": self.state[k], "stream": self._streams[k], "crowd": self._crowd[k]}
+        for b, block in enumerate(self.blocks):
+            found |= {f"{b}.{name}": values for name, values in block.snapshot(k, settings=settings).items()}
+        return found
+
+    def restore(self, k: int, snapshot: Snapshot) -> None:
+        if len(crowd := snapshot["crowd"]) != self._crowd.shape[1]:
+            self.populate(len(crowd))
+        self.state[k], self._streams[k], self._crowd[k] = snapshot["state"], snapshot["stream"], crowd
+        for b, block in enumerate(self.blocks):
+            own = f"{b}."
+            block.restore(k, {name.removeprefix(own): snapshot[name] for name in snapshot if name.startswith(own)})

@@ -2,40 +2,34 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from ppl.backend.job import Job, Outcome
+from ppl.backend.chains import Statistics
 from ppl.ir.graph import Array
 
-_MOST_TIMES, _MOST_BYTES = 100, 4e9
+_MOST_TIMES = 100
 # An estimate of the ESS is noisy, so aim a little past it.
 _MARGIN = 1.2
 
 
 @dataclass(frozen=True)
 class Goal:
-    """`measure` gives the smallest ESS of a trace."""
+    """`measure` gives the smallest ESS of a trace, which may grow to `most_bytes`."""
 
     ess: int
     measure: Callable[[Array], float]
+    most_bytes: float
 
-    def reach(self, job: Job, outcome: Outcome) -> Outcome:
-        trace, statistics, chains = outcome.trace, outcome.statistics, outcome.chains
-        most = max(int(min(_MOST_TIMES, _MOST_BYTES / trace.nbytes) * trace.shape[1]), trace.shape[1])
+    def reach(
+        self, extend: Callable[[int], tuple[Array, Statistics]], draws: int
+    ) -> tuple[Array, Statistics, list[str]]:
+        """`extend` gives so many draws of each chain. The result ends with any findings."""
+        trace, statistics = extend(draws)
+        most = max(int(min(_MOST_TIMES, self.most_bytes / max(8 * math.prod(trace.shape), 1)) * draws), draws)
         # Too few draws have no ESS at all.
-        while (found := self.measure(trace) if trace.shape[1] >= 4 else 1.0) < self.ess and trace.shape[1] < most:
-            wanted = min(math.ceil(trace.shape[1] * min(_MARGIN * self.ess / found, 10)), most)
-            # Draws that lie walker by walker cannot be added to at their end, so they are made anew.
-            kept = trace.shape[1] * (chains.walkers == 1)
-            job.expect((wanted - kept) * outcome.thin)
-            more, extra = chains.sample(wanted - kept, outcome.thin)
-            trace = np.concatenate([trace[:, :kept], more], axis=1)
-            statistics = [
-                {name: np.hstack([old[name][:, :kept], new[name]]) for name in old}
-                for old, new in zip(statistics, extra, strict=True)
-            ]
+        while (found := self.measure(trace) if draws >= 4 else 1.0) < self.ess and draws < most:
+            draws = min(math.ceil(draws * min(_MARGIN * self.ess / found, 10)), most)
+            del trace, statistics
+            trace, statistics = extend(draws)
         short = f"until_ess stopped at its limit of {most:,} draws for each chain, with an ESS of {found:,.0f}."
-        findings = outcome.findings + [short] * (found < self.ess)
-        return replace(outcome, trace=trace, statistics=statistics, findings=findings)
+        return trace, statistics, [short] * (found < self.ess)

@@ -1,19 +1,23 @@
 """What every way of fitting is given, and what it gives back."""
 
+import math
 import os
 import secrets
 import time
 from collections.abc import Sequence
-from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from numbers import Integral
+from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.backend.assemble import Target
+from ppl.backend.blocks import Blocks
 from ppl.backend.callbacks import Tally
-from ppl.backend.chains import Chains, Statistics
+from ppl.backend.chains import Chains, Driver
 from ppl.backend.progress import Progress
 from ppl.errors import ModelError, SamplingError
 from ppl.ir.graph import Array
@@ -58,9 +62,21 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
+def _memory() -> float:
+    """In bytes. A container or a cluster's scheduler may allow less than the machine has."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+    with suppress(OSError):
+        own = PurePosixPath(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip())
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # "max" stands for no limit
+                limits.append(int(Path(f"/sys/fs/cgroup{group}/memory.max").read_text()))
+    return min(limits)
+
+
 def check_memory(doubles: int, what: str, remedy: str) -> None:
     """Refuse at once what would otherwise be killed part of the way through."""
-    if hasattr(os, "sysconf") and 8 * doubles > (total := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+    if 8 * doubles > (total := _memory()):
         raise SamplingError(
             f"{what} need {8 * doubles / 1e9:,.1f} GB, but this machine has {total / 1e9:,.1f} GB. {remedy}"
         )
@@ -80,13 +96,13 @@ class Job:
     target: Target
     settings: Settings
     progress: Progress
-    pool: Executor | None = None
+    driver: Driver
     failures: Tally = field(default_factory=Tally)
     warmed: float = 0.0
     early_failures: int = 0
 
     def chains(self, starts: Array, rngs: Sequence[np.random.Generator]) -> Chains:
-        return Chains(self.target, starts, rngs, self.pool, self.progress.advance)
+        return Chains(self.target, starts, rngs, self.driver)
 
     def populate(self, chains: Chains, walkers: int) -> None:
         doubles = 24 * chains.count * walkers * (self.target.swept.size + 8)
@@ -107,20 +123,22 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """`trace` is (chain, draw, value) on the declared scale, and `statistics` has an entry for each block of `chains`.
+class Ready:
+    """Chains that are ready to make draws, with `thin` sweeps for each. Unless `sweeping`, their walkers are the draws.
 
-    `findings` are sentences for the fit's warnings. `thin` sweeps lie between draws.
-    `log_weights` are an approximation's importance ratios, with every
+    `findings` are sentences for the fit's warnings. `log_weights` are an approximation's importance ratios, with every
     constant. `annealing` is what an SMC run knows of the evidence.
     """
 
     chains: Chains
-    trace: Array
-    statistics: list[Statistics]
+    thin: int = 1
+    sweeping: bool = True
     warmup: int = 0
     findings: list[str] = field(default_factory=list)
     pareto_k: float | None = None
     log_weights: Array | None = None
     annealing: Any = None
-    thin: int = 1
+
+    @property
+    def moving(self) -> list[Blocks]:
+        return self.chains.blocks if self.sweeping else []

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special
 
-from ppl.backend import abi
 from ppl.backend.blocks import assign
 from ppl.backend.job import Job
 from ppl.backend.kernels import hmc, state
@@ -95,8 +94,7 @@ class Runs:
         for block, metric in zip(self.chains.blocks, stage.metrics, strict=True):
             block.set_metric(range(block.count), metric)
             block.vectors[:, state.CENTRE] = stage.centre[block.code.place]
-            guides = abi.address(stage.guides) + 8 * block.code.place.start
-            assign(block.records, crowd=guides, walkers=len(stage.guides), pitch=stage.guides.shape[1])
+            block.guide(stage.guides)
 
     def move(self, move: Move) -> tuple[float, float]:
         """Returns the continuous block's mean acceptance, and its cost for each particle in densities."""

@@ -3,27 +3,33 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ppl.backend import approximate, crowds, selection, smc
+from ppl.analysis.lower import Layout
+from ppl.backend import approximate, crowds, smc
 from ppl.backend.assemble import Target, planned
 from ppl.backend.blas import single_threaded
-from ppl.backend.blocks import Blocks
 from ppl.backend.build import Compiler
 from ppl.backend.callbacks import counting
 from ppl.backend.chains import Statistics
-from ppl.backend.goal import Goal as Goal
-from ppl.backend.job import FailedSolves, Job, Outcome, Settings, check_memory
+from ppl.backend.goal import Goal
+from ppl.backend.job import FailedSolves, Job, Ready, Settings, check_memory
 from ppl.backend.kernels import state
+from ppl.backend.local import Local
 from ppl.backend.progress import Progress
 from ppl.backend.samplers import SMC, Approximation, Request, read_method
+from ppl.backend.sampling import Record, Sampling
 from ppl.backend.scouting import scouted
 from ppl.backend.warmup import USUAL_LENGTH, WarmUp
-from ppl.errors import ModelError, SamplingError
+from ppl.errors import ModelError
 from ppl.ir.graph import Array
+
+if TYPE_CHECKING:
+    from ppl.backend.remote import Workers
 
 _SURVEY_DRAWS = 200
 
@@ -42,7 +48,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Run:
-    """An `Outcome` without the chains' memory. Only at a `temperature` of 1 are its draws the posterior's."""
+    """`trace` is (chain, draw, value), with the variables `recorded`. A `temperature` of 1 is the posterior's."""
 
     trace: Array
     recorded: tuple[str, ...]
@@ -60,25 +66,43 @@ class Run:
     interrupted: bool = False
 
 
-def check_run_fits(size: int, settings: Settings) -> None:
-    rows = settings.draws + 3 * state.LEVELS + 2 * (settings.warmup or USUAL_LENGTH)
+@dataclass(frozen=True)
+class Extras:
+    """What few runs need. `recorded` names what the target records, if that is not just the unknowns."""
+
+    recorded: tuple[str, ...] | None = None
+    goal: Goal | None = None
+    record: Record = field(default_factory=Record)
+    workers: "Workers | None" = None
+
+
+def check_run_fits(size: int, recorded: int, settings: Settings, *, stored: bool) -> None:
+    """`size` counts the unknowns' values, and `recorded` those that are kept of each draw."""
+    if not stored:
+        check_memory(
+            settings.chains * settings.draws * (recorded + len(state.STATISTICS)),
+            f"{settings.chains * settings.draws:,} draws of {recorded:,} values",
+            "Pass store= to put them on disk, keep= to record fewer variables, or fewer draws with thin=.",
+        )
+    rows = 3 * state.LEVELS + 2 * (settings.warmup or USUAL_LENGTH)
     check_memory(
         settings.chains * (rows * (size + len(state.STATISTICS)) + 1024),
-        f"The draws of {size:,} values",
-        "Ask for fewer draws or chains: thin= stores fewer draws of a run as long.",
+        f"{settings.chains:,} chains of {size:,} values, as they warm up,",
+        "Ask for fewer chains.",
     )
 
 
 @contextmanager
-def working(target: Target, settings: Settings) -> Iterator[Job]:
-    workers = min(settings.cores, settings.chains)
+def working(target: Target, settings: Settings, workers: "Workers | None" = None) -> Iterator[Job]:
+    threads = min(settings.cores, settings.chains)
     with (
         single_threaded(target.links),
         Progress(0, settings.progress) as progress,
         counting(target.links) as tally,
-        ThreadPoolExecutor(workers, "ppl", tally.join) if workers > 1 else nullcontext() as pool,
+        ThreadPoolExecutor(threads, "ppl", tally.join) as pool,
     ):
-        yield Job(target, settings, progress, pool, tally)
+        local = Local(progress.advance, pool, threads)
+        yield Job(target, settings, progress, workers.driver(local, tally) if workers else local, tally)
 
 
 def run(
@@ -87,35 +111,61 @@ def run(
     target: Target,
     settings: Settings,
     init: Init,
-    goal: Goal | None = None,
+    extras: Extras | None = None,
 ) -> Run:
-    began, sole = time.perf_counter(), target.scheme.sole
-    if goal and sole:
+    """Ctrl-C gives the draws that all the chains have made, unless they have made none."""
+    began, extras = time.perf_counter(), extras or Extras()
+    goal, record, names = extras.goal, extras.record, extras.recorded or tuple(compiler.priors)
+    if goal and (sole := target.scheme.sole):
         raise ModelError(f"until_ess goes on with Markov chains, which {sole.method} does not run. Ask for more draws.")
-    survey = _survey(compiler, settings, init) if target.path and target.path.adrift else None
-    with working(target, settings) as job:
-        if isinstance(sole, Approximation) and target.blocks:
-            outcome = approximate.run(job, init)
-        else:
-            outcome = smc.run(job, requests, survey) if isinstance(sole, SMC) else _markov_chains(job, init)
-        outcome = goal.reach(job, outcome) if goal else outcome
-    _check_defined(compiler, outcome.trace)
-    blocks = [] if outcome.pareto_k is not None else outcome.chains.blocks
-    return Run(
-        outcome.trace,
-        tuple(compiler.priors),
-        _combined(blocks, outcome.statistics, outcome.trace.shape[:2]),
-        outcome.warmup,
-        [Kernel(b.spec.names, b.kernel_name, b.metrics[0].kind, b.spec.settings.max_depth) for b in blocks],
-        {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
-        outcome.findings + _failure_findings(job.failed_solves),
-        frozenset(name for draw in target.scheme.recovery for name in draw.names),
-        requests[0].sampler.temperature,
-        outcome.pareto_k,
-        outcome.log_weights,
-        outcome.annealing,
-        job.failed_solves,
+
+    def summary() -> Run:
+        return Run(
+            np.empty((settings.chains, 0, target.width)),
+            names,
+            {},
+            ready.warmup,
+            [Kernel(b.spec.names, b.kernel_name, b.metric_name, b.spec.settings.max_depth) for b in ready.moving],
+            {"warmup": job.warmed - began, "sampling": time.perf_counter() - job.warmed},
+            ready.findings + _failure_findings(job.failed_solves),
+            frozenset(name for draw in target.scheme.recovery for name in draw.names),
+            requests[0].sampler.temperature,
+            ready.pareto_k,
+            ready.log_weights,
+            ready.annealing,
+            job.failed_solves,
+        )
+
+    with working(target, settings, extras.workers) as job:
+        job.driver = record.journal(job.driver)
+        ready = record.resume(job) or _get_ready(job, compiler, requests, init)
+        job.start_sampling()
+        record.begin(job, ready, summary)
+        unknowns = Layout.of({name: compiler.priors[name].value.node for name in names if name in compiler.priors})
+        extend, interrupted = Sampling(job, ready, record, unknowns).extend, False
+        try:
+            trace, statistics, findings = goal.reach(extend, settings.draws) if goal else (*extend(settings.draws), [])
+        except KeyboardInterrupt:
+            if not record.rounds:
+                raise
+            interrupted, findings = True, []
+            trace, statistics = record.read(record.rounds * ready.chains.walkers, record.rounds)
+    found = summary()
+    found = replace(
+        found, trace=trace, statistics=statistics, findings=found.findings + findings, interrupted=interrupted
     )
+    record.end(found)
+    return found
+
+
+def _get_ready(job: Job, compiler: Compiler, requests: tuple[Request, ...], init: Init) -> Ready:
+    target, sole = job.target, job.target.scheme.sole
+    if isinstance(sole, Approximation) and target.blocks:
+        return approximate.run(job, init)
+    if isinstance(sole, SMC):
+        adrift = target.path and target.path.adrift
+        return smc.run(job, requests, _survey(compiler, job.settings, init) if adrift else None)
+    return _warm_up(job, init)
 
 
 def _failure_findings(failed: FailedSolves) -> list[str]:
@@ -131,11 +181,19 @@ def _failure_findings(failed: FailedSolves) -> list[str]:
 def _survey(compiler: Compiler, settings: Settings, init: Init) -> Array:
     """Some draws from the automatic plan, which show where the posterior lies."""
     requests = read_method("auto", compiler.priors)
-    brief = replace(settings, draws=_SURVEY_DRAWS, warmup=None, thin=1)
-    return run(compiler, requests, planned(compiler, requests).target, brief, init).trace
+    brief = replace(settings, draws=_SURVEY_DRAWS, warmup=None, thin=1, progress=False)
+    found = run(compiler, requests, planned(compiler, requests).target, brief, init)
+    return uninterrupted(found).trace
 
 
-def _markov_chains(job: Job, init: Init) -> Outcome:
+def uninterrupted(found: Run) -> Run:
+    """For a run that is only a step of something else, which Ctrl-C must stop too."""
+    if found.interrupted:
+        raise KeyboardInterrupt
+    return found
+
+
+def _warm_up(job: Job, init: Init) -> Ready:
     target, settings = job.target, job.settings
     rngs = settings.generators(settings.chains)
     starts = scouted(job, init, rngs)
@@ -147,31 +205,5 @@ def _markov_chains(job: Job, init: Init) -> Outcome:
     if target.scheme.sweep:
         warm_up.run()
     spacing, findings = crowds.gather(job, chains, starts)
-    job.expect(settings.draws * thin * (spacing - 1))
-    job.start_sampling()
-    trace, statistics = chains.sample(settings.draws, thin * spacing)
-    if selection.give_up_hmc(chains.blocks, statistics):
-        job.expect(settings.draws * thin * spacing)
-        trace, statistics = chains.sample(settings.draws, thin * spacing)
-    return Outcome(chains, trace, statistics, warm_up.done, findings, thin=thin * spacing)
-
-
-def _check_defined(compiler: Compiler, trace: Array) -> None:
-    """A Markov kernel rejects an undefined point, but an exact draw has nothing to fall back on."""
-    if not np.isnan(trace.max()):
-        return
-    for name in compiler.priors:
-        if np.isnan(trace[..., compiler.layout.part(name)]).any():
-            raise SamplingError(
-                f"The conditional of {name!r} was undefined at some draws, so the posterior is probably improper, or "
-                "other unknowns reached values too extreme to compute with. Give it and them proper, tighter priors."
-            )
-
-
-def _combined(blocks: list[Blocks], statistics: list[Statistics], shape: tuple[int, ...]) -> Statistics:
-    """Those of the largest block that uses a gradient, with the trouble of all. Exact draws are always accepted."""
-    if not blocks:
-        return {"acceptance_rate": np.ones(shape), **{name: np.zeros(shape) for name in state.TOTALS}}
-    main = max(range(len(blocks)), key=lambda k: (blocks[k].kind <= state.INDEPENDENCE, blocks[k].size))
-    totals = {name: sum((own[name] for own in statistics), np.zeros(shape)) for name in state.TOTALS}
-    return {name: values for name, values in (statistics[main] | totals).items() if name != "lp"}
+    job.expect(-settings.draws * thin)  # they are counted again as they are made
+    return Ready(chains, thin * spacing, warmup=warm_up.done, findings=findings)

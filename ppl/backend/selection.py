@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl.backend import metric, spread
 from ppl.backend.blocks import Blocks
-from ppl.backend.chains import Statistics, Window
+from ppl.backend.chains import Window
 from ppl.backend.kernels import hmc, state
 from ppl.ir.graph import Array
 
@@ -104,19 +104,10 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
         and not tried.statistics["diverging"].any()
     )
     if safe and (mine < _HIGH_CORRELATION if slow else as_fast and as_far):
+        block.records["on_trial"] = 1
         return True
     block.use(state.NUTS)
     return False
-
-
-def give_up_hmc(blocks: list[Blocks], statistics: list[Statistics]) -> bool:
-    """Go back to NUTS, with smaller steps, wherever HMC passed its short trial and then diverged."""
-    pairs = zip(blocks, statistics, strict=True)
-    failed = [block for block, own in pairs if block.spec.choose and block.kind == state.HMC and own["diverging"].any()]
-    for block in failed:
-        block.use(state.NUTS)
-        block.records["step_size"] *= 0.6
-    return bool(failed)
 
 
 def wants_walkers(block: Blocks, window: Window) -> bool:

@@ -1,6 +1,6 @@
 """Draw new values, in compiled code, once for each of some draws of the unknowns."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -46,6 +46,11 @@ class Simulation:
             value = where(dist.is_defined()[..., *[None] * dist.event_rank], value, np.nan)
         return Expr("noise", value.node, axes, owner=self._owner)
 
+    def inputs(self, node: Node) -> frozenset[Hashable]:
+        """What running it reads."""
+        noises = self._noises.noises if node.inputs - self.given.keys() else ()
+        return node.inputs.union(*(parameter.inputs for noise in noises for parameter in noise.parameters))
+
     def run(self, node: Node, what: str, trace: Array, settings: Settings) -> Array:
         """(chain, draw, element), from a `trace` of the given unknowns."""
         chains, draws, _ = trace.shape
@@ -66,4 +71,4 @@ class Simulation:
             job.populate(runs, draws)
             job.expect(draws)
             runs.place(trace)
-            return runs.sample(draws, sweeping=False)[0]
+            return runs.recover()

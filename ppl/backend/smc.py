@@ -13,7 +13,7 @@ from ppl.analysis.lower import Layout
 from ppl.analysis.unconstrain import to_free
 from ppl.backend import build, spread
 from ppl.backend.assemble import Target
-from ppl.backend.job import Job, Outcome
+from ppl.backend.job import Job, Ready
 from ppl.backend.particles import Annealing as Annealing
 from ppl.backend.particles import Runs, no_survivor
 from ppl.backend.pilot import Pilot
@@ -25,7 +25,7 @@ _PARTICLES, _WIDER = 1000, 3.0
 _PILOT, FURTHER_RUNS = 0, 1
 
 
-def run(job: Job, requests: tuple[Request, ...], survey: Array | None) -> Outcome:
+def run(job: Job, requests: tuple[Request, ...], survey: Array | None) -> Ready:
     """`survey` is some draws from the posterior, if an unknown cannot start from its prior."""
     settings, sampler = job.settings, job.target.scheme.sole
     assert isinstance(sampler, SMC)
@@ -40,15 +40,12 @@ def run(job: Job, requests: tuple[Request, ...], survey: Array | None) -> Outcom
     thin = settings.thin * (
         1 if settings.draws <= annealing.particles else sum(m.sweeps for m in annealing.stages[-1].moves)
     )
-    job.expect(max(settings.draws, annealing.particles) * thin)
-    job.start_sampling()
-    trace, statistics = runs.chains.sample(settings.draws, thin)
     gap = float(np.ptp(annealing.log_evidences))
     findings = [
         f"The SMC runs disagree by {gap:.1f} on the log evidence, so some have missed part of the posterior of "
         f"{', '.join(job.target.swept.starts)}. Try method=ppl.SMC(particles={8 * annealing.particles})."
     ]
-    return Outcome(runs.chains, trace, statistics, findings=findings * (gap > 3), annealing=annealing)
+    return Ready(runs.chains, thin, findings=findings * (gap > 3), annealing=annealing)
 
 
 def repeat(job: Job, annealing: Annealing, rngs: Sequence[np.random.Generator]) -> Runs:

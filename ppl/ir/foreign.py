@@ -45,6 +45,8 @@ class External(Routine):
     It writes its value, a spare element since a buffer of one has no address, and then its gradient if asked.
     """
 
+    passing = True
+
     def __init__(self, function: Callable[..., Any], grad: Callable[..., Any] | None, args: Sequence[Node]) -> None:
         self.function, self.grad, self.name = function, grad, name_of(function)
         self.shapes = [arg.shape for arg in args]

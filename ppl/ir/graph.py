@@ -34,6 +34,7 @@ class Routine:
     key: bytes
     provider: str | None = None
     reversible = False
+    passing = False
     # About the least that a call of Python costs.
     operations = 10_000
 
@@ -68,6 +69,7 @@ class Node:
         "key",
         "known",
         "op",
+        "passing",
         "shape",
         "whole_range",
     )
@@ -82,6 +84,8 @@ class Node:
             if not arg.inputs <= self.inputs:
                 self.inputs = arg.inputs | self.inputs if self.inputs else arg.inputs
         self.known: bool = op not in ("input", "extern") and all(arg.known for arg in args)
+        # Its key holds only in this process, since it stands for a user's function.
+        self.passing: bool = (op == "extern" and getattr(detail[0], "passing", False)) or any(a.passing for a in args)
         # For an input that only ever takes whole numbers, their range.
         self.whole_range: Range | None = None
         self.cached_value: Array | None = detail if op == "constant" else None

@@ -60,6 +60,7 @@ class Solve(Routine):
         operations = self.sets * _USUAL_STEPS * _STAGES * (100 + 3 * work + 20 * system.state.size)
         object.__setattr__(self, "key", b"".join([b"ode", self.table.tobytes(), *(node.key for node in nodes)]))
         object.__setattr__(self, "operations", operations)
+        object.__setattr__(self, "passing", any(node.passing for node in nodes))
 
     @property
     def sets(self) -> int:

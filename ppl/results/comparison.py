@@ -75,10 +75,10 @@ def estimate(s: Statement, each: Array, within: Array, folds: Array | None = Non
 def loo(fit: "Fit", name: str | None, prefix: str = "") -> Any:
     """`prefix` opens any warning."""
     s = observation(fit._statements, name)
-    rows, draws = rows_to_leave_out(s), math.prod(fit._trace.shape[:2])
+    rows, draws = rows_to_leave_out(s), fit._recorded.count
     if draws < _FEWEST_DRAWS:
         raise ModelError(f"loo needs at least {_FEWEST_DRAWS} draws, but the fit has {draws}.")
-    sizes = fit._sizes("ess_bulk")
+    sizes = fit._recorded.sizes(fit._recorded.unknowns, "ess_bulk")
     efficiency = float(np.nanmean(sizes)) / draws if np.isfinite(sizes).any() else 1.0
     each, within, shapes = np.empty((3, rows.size))
     for part in scores(fit._compiler, s, fit._trace, rows):

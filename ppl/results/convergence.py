@@ -16,17 +16,23 @@ SMALLEST_ESS_PER_CHAIN = 100
 
 @dataclass(frozen=True)
 class Variable:
-    """`draws` is (chain, draw, element). An `exact` unknown is drawn from its conditional, and cannot diverge."""
+    """`draws` is (chain, draw, element), and has the worst of `count` elements that were diagnosed.
+
+    An `exact` unknown is drawn from its conditional, and cannot diverge.
+    """
 
     statement: Statement
     labels: Labels
     draws: Array
     diagnostics: Mapping[str, Array]
+    count: int
     exact: bool = False
 
 
 def complaints(variables: Sequence[Variable], statistics: Mapping[str, Array], max_depth: int) -> list[str]:
     variables = [v for v in variables if v.draws.size]
+    if not variables:
+        return []
     unknowns = [v for v in variables if v.statement.kind == "prior"]
     moved = [v for v in unknowns if not v.exact]
     return [
@@ -34,10 +40,10 @@ def complaints(variables: Sequence[Variable], statistics: Mapping[str, Array], m
         *_collapses(moved),
         *_undefined(variables),
         *_stuck(unknowns),
-        *_divergences(moved, statistics["diverging"]),
+        *_divergences(moved or variables, statistics["diverging"]),
         *_disagreement(variables),
         *_few_effective(variables),
-        *_deep_trees(moved, statistics["reached_max_treedepth"], max_depth),
+        *_deep_trees(moved or variables, statistics["reached_max_treedepth"], max_depth),
     ]
 
 
@@ -94,7 +100,8 @@ def _stuck(unknowns: Sequence[Variable]) -> Iterator[str]:
     # A discrete unknown may rightly keep one value. If its chains keep different ones, R-hat says so.
     for v in (v for v in unknowns if v.draws.shape[1] >= 20 and v.statement.value.node.whole_range is None):
         assert v.statement.dist is not None
-        if (fixed := v.statement.dist.support.fixed(v.labels.shape).ravel()[:: v.labels.stride]).all():
+        fixed = v.statement.dist.support.fixed(v.labels.shape).ravel()
+        if (fixed := fixed if v.labels.chosen is None else fixed[v.labels.chosen]).all():
             continue
         changes = v.draws[:, 1:] != v.draws[:, :-1]
         pauses = np.array([np.diff(np.flatnonzero(np.r_[True, moved, True])).max() for moved in changes.any(axis=2)])
@@ -130,7 +137,7 @@ def _divergences(unknowns: Sequence[Variable], diverging: Array) -> Iterator[str
 
 def _disagreement(variables: Sequence[Variable]) -> Iterator[str]:
     # Among many elements some pass the usual limit by chance, so an array's limit grows with its size.
-    limits = [1 + (LARGEST_R_HAT - 1) * max(1, math.log10(v.draws.shape[2])) for v in variables]
+    limits = [1 + (LARGEST_R_HAT - 1) * max(1, math.log10(v.count)) for v in variables]
     scores = [
         np.where(v.diagnostics["r_hat"] > limit, v.diagnostics["r_hat"], 0)
         for v, limit in zip(variables, limits, strict=True)

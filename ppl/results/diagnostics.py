@@ -7,11 +7,13 @@ on a variable's scale, and are NaN for a constant.
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from typing import Literal
+from numbers import Real
+from typing import Any, Literal
 
 import numpy as np
 from scipy import fft, special
 
+from ppl.errors import ModelError
 from ppl.ir.graph import Array
 
 COLUMNS = ("mean", "sd", "ess_bulk", "ess_tail", "r_hat", "mcse_mean", "mcse_sd")
@@ -143,6 +145,11 @@ def _correlation_time(covariances: Array, between: Array, length: int) -> tuple[
     before = np.where(np.arange(count) < last[:, None], np.minimum.accumulate(pairs, axis=1), 0).sum(axis=1)
     final = np.where(pairs[rows, last] >= 0, even[rows, last], np.maximum(even[rows, last], 0))
     return 2 * before + final - 1, ended
+
+
+def check_interval(prob: Any, kind: Any) -> None:
+    if kind not in ("eti", "hdi") or not (isinstance(prob, Real) and 0 < float(prob) < 1):
+        raise ModelError(f"kind must be 'eti' or 'hdi' and prob between 0 and 1, but got {kind!r} and {prob!r}.")
 
 
 def interval(draws: Array, prob: float, kind: str) -> Array:

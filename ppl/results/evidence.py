@@ -14,7 +14,7 @@ from ppl.backend.assemble import planned
 from ppl.backend.build import Compiler
 from ppl.backend.dispatch import dispatch
 from ppl.backend.job import Settings
-from ppl.backend.run import Run, working
+from ppl.backend.run import Run, uninterrupted, working
 from ppl.backend.run import run as fresh_run
 from ppl.backend.samplers import SMC, Request, read_method
 from ppl.dsl.distributions.bounded import Unnormalised
@@ -49,7 +49,7 @@ def evidence(compiler: Compiler, requests: tuple[Request, ...], settings: Settin
         )
     if run.annealing is None and isinstance(requests[0].sampler, SMC):
         # A stored fit does not hold its schedule, but its seed makes that again.
-        run = fresh_run(compiler, requests, planned(compiler, requests).target, settings, [{}])
+        run = uninterrupted(fresh_run(compiler, requests, planned(compiler, requests).target, settings, [{}]))
     found = _checked(compiler, settings, run, run.annealing) if run.annealing else _integrated(compiler, settings, run)
     if not found.error < _LARGEST_TRUSTED:
         remedy = "Use more particles" if run.annealing else "Ask for more draws, or fit with method='smc'"

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray
+from xarray.backends import BackendArray
+from xarray.core import indexing
 from xarray.indexes import PandasIndex
 
 from ppl.dsl.expression import Expr
@@ -26,6 +28,26 @@ def _index(dim: str, labels: Array) -> PandasIndex:
 @lru_cache(maxsize=8)
 def _counting(dim: str, length: int) -> PandasIndex:
     return _index(dim, np.arange(length))
+
+
+class _Unread(BackendArray):
+    def __init__(self, draws: Any, shape: tuple[int, ...], dtype: Any) -> None:
+        self._draws, self.shape, self.dtype = draws, (*draws.shape[:2], *shape), np.dtype(dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Array:
+        chosen = [np.arange(length)[part] for length, part in zip(self.shape, key, strict=True)]
+        chains, draws, *rest = map(np.atleast_1d, chosen)
+        offsets = np.ravel(np.ravel_multi_index(np.ix_(*rest), self.shape[2:])) if rest else np.zeros(1, int)
+        values = np.asarray(self._draws[chains, draws, offsets], self.dtype)
+        return values.reshape([len(own) for own in chosen if own.ndim])
+
+
+def unread(draws: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """Stored (chain, draw, element) draws, of which xarray reads only the part that is selected."""
+    return indexing.LazilyIndexedArray(_Unread(draws, shape, dtype))
 
 
 def labelled(labels: Labels, values: Array) -> xarray.DataArray:

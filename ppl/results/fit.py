@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
-from numbers import Real
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,23 +17,20 @@ from ppl.backend.build import Compiler, optimised
 from ppl.backend.job import Settings, check_memory, whole_number
 from ppl.backend.kernels.state import TOTALS
 from ppl.backend.plan import Plan
-from ppl.backend.rows import map_rows
 from ppl.backend.run import Run
 from ppl.backend.samplers import Request
 from ppl.dsl.model import Declarations
 from ppl.dsl.replace import with_data
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import comparison, convergence, estimates, export, kfold, plots, pointwise, predictions, views
-from ppl.results.diagnostics import COLUMNS, diagnose, interval
-from ppl.results.draws import Draws
+from ppl.results import checks, comparison, estimates, export, kfold, plots, pointwise, predictions, views
+from ppl.results.diagnostics import COLUMNS, check_interval, interval
+from ppl.results.draws import Draws, by_value
 from ppl.results.evidence import Evidence, evidence
 from ppl.results.hidden import hidden_labels
 from ppl.results.variables import Labels
+from ppl.storage.paths import as_path
 
-# A derived quantity larger than this is left out unless it is named.
-LARGEST_UNNAMED = 1000
-_MOST_CHECKED = 2000
 _LABELS = 4  # the purpose of their random numbers
 
 Names = str | Iterable[str] | None
@@ -44,6 +41,7 @@ class Fit:
 
     `plan`, `seed`, `warmup` (draws for each chain), `kernels` (what warm-up chose) and `timings` (seconds)
     tell what ran. `pareto_k` is None unless the draws are from an approximation: under 0.7, that is a fair one.
+    An `interrupted` fit has the draws that were made before it was stopped.
     `failed_solves` counts the solves of ODEs that failed, as `.warmup` and `.sampling`.
     """
 
@@ -61,10 +59,8 @@ class Fit:
         self.failed_solves, self.interrupted = run.failed_solves, run.interrupted
         self._model, self._requests, self._settings, self._run = model, requests, settings, run
         self._compiler, self._statements, self._statistics = compiler, compiler.statements, run.statistics
-        self._recorded = Draws(compiler, run.trace, run.recorded)
-        self._layout, self._names, self._draws = self._recorded.layout, self._recorded.names, self._recorded.of
-        self._unknowns = [name for name in run.recorded if name in compiler.priors]
-        self._diagnostics: dict[str, dict[str, Array]] = {}
+        self._recorded = Draws(compiler, run.trace, run.recorded, settings.cores)
+        self._names, self._draws = self._recorded.names, self._recorded.of
         self._warnings: list[str] | None = None
         self._evidence: Evidence | None = None
 
@@ -75,12 +71,17 @@ class Fit:
 
     @property
     def _trace(self) -> Array:
-        return self._recorded.unknowns()
+        """Every unknown, in the compiler's layout."""
+        self._recorded.require(self._compiler.priors)
+        return self._recorded.of_unknowns()
 
     def __getitem__(self, name: str) -> xarray.DataArray:
         """The draws, as (chain, draw, ...), on the declared scale."""
         draws, labels = self._draws(name), self._labels(name)
-        if self._statements[name].value.node.whole_range and np.abs(draws).max(initial=0) < 2**62:
+        whole = self._statements[name].value.node.whole_range
+        if not isinstance(draws, np.ndarray):
+            return export.labelled(labels, export.unread(draws, labels.shape, np.int64 if whole else np.float64))
+        if whole and np.abs(draws).max(initial=0) < 2**62:
             draws = draws.astype(np.int64)
         return export.labelled(labels, draws.reshape(draws.shape[:2] + labels.shape))
 
@@ -93,26 +94,13 @@ class Fit:
     def __repr__(self) -> str:
         chains, draws = self._recorded.shape
         head = f"<Fit: {chains} chains of {draws} draws of {', '.join(self._names)}>"
-        return "\n".join([head, *(self._warnings or self._run.findings)])
+        return "\n".join([head, *(self._warnings or checks.unfinished(self._run) + self._run.findings)])
 
     @property
     def warnings(self) -> list[str]:
         """What is wrong with the fit, in plain sentences. Empty if nothing was found."""
         if self._warnings is None:
-            strides = {name: self._stride(name) for name in self._chosen(None)}
-            whole = [name for name, stride in strides.items() if stride == 1]
-            found = dict(zip(whole, self._diagnosed(whole), strict=True))
-            moved, variables = {name for kernel in self.kernels for name in kernel.variables}, []
-            for name, stride in strides.items():
-                draws, labels = self._draws(name)[..., ::stride], replace(self._labels(name), stride=stride)
-                diagnostics = found.get(name) or diagnose(draws, self._cores)
-                variables.append(
-                    convergence.Variable(self._statements[name], labels, draws, diagnostics, name not in moved)
-                )
-            with np.errstate(all="ignore"):
-                self._warnings = self._run.findings + convergence.complaints(
-                    variables, self._statistics, max((k.max_depth for k in self.kernels), default=0)
-                )
+            self._warnings = checks.complaints(self._recorded, self._run)
         return self._warnings
 
     def summary(self, names: Names = None, *, prob: float = 0.89, kind: str = "eti") -> pd.DataFrame:
@@ -120,19 +108,18 @@ class Fit:
 
         The interval holds `prob` of the draws. `kind` is "eti" for equal tails or "hdi" for the shortest.
         """
-        if kind not in ("eti", "hdi") or not (isinstance(prob, Real) and 0 < prob < 1):
-            raise ModelError(f"kind must be 'eti' or 'hdi' and prob between 0 and 1, but got {kind!r} and {prob!r}.")
+        check_interval(prob, kind)
         chosen = self._chosen(names)
         blocks = [
             np.vstack(
                 [
                     found["mean"],
                     found["sd"],
-                    interval(self._draws(name), prob, kind),
-                    *map(found.get, COLUMNS[2:]),
+                    by_value(partial(interval, prob=prob, kind=kind), self._draws(name)),
+                    *(found[column] for column in COLUMNS[2:]),
                 ]
             )
-            for name, found in zip(chosen, self._diagnosed(chosen), strict=True)
+            for name, found in zip(chosen, self._recorded.diagnosed(chosen), strict=True)
         ]
         ends = f"{kind}{round(100 * prob, 6):g}"
         columns = [*COLUMNS[:2], f"{ends}_lb", f"{ends}_ub", *COLUMNS[2:]]
@@ -151,7 +138,7 @@ class Fit:
             seed: The same seed gives the same draws.
         """
         settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
-        return predictions.posterior(self._model, self._trace, data, new_levels, settings)
+        return predictions.posterior(self._model, self._recorded, data, new_levels, settings)
 
     def log_likelihood(
         self, name: str | None = None, *, data: Any = None, new_levels: str = "error", seed: Any = None
@@ -198,9 +185,11 @@ class Fit:
 
     def cov(self, *names: str) -> xarray.DataArray:
         """The posterior covariance of the elements of these variables, or of all unknowns, as (row, column)."""
-        chosen = list(dict.fromkeys(names or self._unknowns))
-        draws = np.concatenate([self._draws(name) for name in chosen], axis=2)
-        check_memory(2 * draws.shape[2] ** 2, f"The covariances of {draws.shape[2]:,} values", "Name fewer variables.")
+        chosen = list(dict.fromkeys(names or self._recorded.unknowns or self._recorded.usual))
+        parts = list(map(self._draws, chosen))
+        size = sum(part.shape[2] for part in parts)
+        check_memory(2 * size**2, f"The covariances of {size:,} values", "Name fewer variables.")
+        draws = np.concatenate(list(map(np.asarray, parts)), axis=2)
         return estimates.covariance(draws, [row for name in chosen for row in self._labels(name).rows()])
 
     def autocorrelation(self, name: str, max_lag: int | None = None) -> xarray.DataArray:
@@ -208,13 +197,13 @@ class Fit:
         draws, labels = self._draws(name), self._labels(name)
         lags = draws.shape[1] if max_lag is None else min(whole_number("max_lag", max_lag, 0) + 1, draws.shape[1])
         lag = "lag_" if "lag" in labels.coords else "lag"
-        values = estimates.autocorrelations(draws, lags).reshape(lags, *labels.shape)
+        values = by_value(partial(estimates.autocorrelations, lags=lags), draws).reshape(lags, *labels.shape)
         return export.labelled(Labels(name, {lag: np.arange(lags), **labels.coords}), values)
 
     def thin(self, step: int | None = None) -> "Fit":
         """A fit of every `step`-th draw. By default they lie far enough apart to be nearly independent."""
         if step is None:
-            time = self._recorded.count / np.nanmin(self._sizes("ess_bulk", "ess_tail"), initial=math.inf)
+            time = self._recorded.count / self._recorded.smallest_ess(self._run.recorded)
             # Draws an autocorrelation time apart still have a correlation of about 0.14.
             step = max(math.floor(1.5 * time - 0.4), 1)
         step = whole_number("step", step, 1)
@@ -243,12 +232,12 @@ class Fit:
             "sampling_time": self.timings["sampling"],
             "tuning_steps": self.warmup,
         }
-        posterior = (self[name].copy() for name in self._chosen(names))
+        posterior = (self[name].copy(deep=isinstance(self._draws(name), np.ndarray)) for name in self._chosen(names))
         statistics = self._statistics
         # The log density needs every unknown, and any Python of the model's, which a loaded fit does not have.
         with suppress(ModelError):
             total = grand_total(optimised(self._compiler.addends()))
-            statistics = {"lp": map_rows(self._compiler.values(total), self._trace)[..., 0], **statistics}
+            statistics = {"lp": self._recorded.computed(total)[..., 0], **statistics}
         return export.datatree(posterior, statistics, self._statements, attributes)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -258,7 +247,7 @@ class Fit:
         """
         from ppl.results import saved
 
-        saved.save(self, saved.as_path(path), overwrite)
+        saved.save(self, as_path(path), overwrite)
 
     plot_trace = plots.plot_trace
     plot_posterior = plots.plot_posterior
@@ -269,43 +258,8 @@ class Fit:
     plot_graph = plots.plot_graph
     _repr_html_ = views.fit_html
 
-    def _sizes(self, *columns: str) -> Array:
-        return np.concatenate(
-            [each[column] for each in self._diagnosed(list(self._layout.starts)) for column in columns]
-        )
-
-    def _stride(self, name: str) -> int:
-        """What is drawn afresh each time mixes as well as what it is drawn from, so a share of it stands for all."""
-        size = self._statements[name].value.size
-        return size // _MOST_CHECKED | 1 if name in self._run.recovered and name not in self._diagnostics else 1
-
     def _chosen(self, names: Names) -> list[str]:
-        if names is not None:
-            return [names] if isinstance(names, str) else list(names)
-        return [n for n in self._names if n in self._layout.starts or self._statements[n].value.size <= LARGEST_UNNAMED]
+        return list(self._recorded.usual) if names is None else [names] if isinstance(names, str) else list(names)
 
     def _labels(self, name: str) -> Labels:
         return Labels.of(name, self._statements[name].value)
-
-    def _diagnosed(self, names: list[str]) -> list[dict[str, Array]]:
-        """Diagnostics are shared by the checks and the summary. Small unknowns go through in one batch."""
-        unknowns = [name for name in names if name in self._layout.starts and name not in self._diagnostics]
-        if len(unknowns) == len(self._layout.starts):
-            together = diagnose(self._run.trace, self._cores)
-            for name in unknowns:
-                self._diagnostics[name] = {column: x[self._layout.part(name)] for column, x in together.items()}
-        for name in names:
-            if name not in self._diagnostics:
-                self._diagnostics[name] = diagnose(self._draws(name), self._cores)
-        return [self._diagnostics[name] for name in names]
-
-
-def smallest_ess(compiler: Compiler, trace: Array, cores: int) -> float:
-    """Bulk or tail, among the variables that a summary shows."""
-    derived = [
-        s.value for s in compiler.statements.values() if s.kind == "derive" and 0 < s.value.size <= LARGEST_UNNAMED
-    ]
-    found = [diagnose(x, cores) for x in (trace, *(map_rows(compiler.values(value.node), trace) for value in derived))]
-    return float(
-        min(np.nanmin(each[column], initial=math.inf) for each in found for column in ("ess_bulk", "ess_tail"))
-    )

@@ -1,6 +1,5 @@
 """K-fold cross-validation: refit without some rows, and score those."""
 
-import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, replace
@@ -9,12 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl.backend import run
-from ppl.backend.assemble import planned
 from ppl.backend.build import Compiler
 from ppl.backend.job import Settings, whole_number
-from ppl.backend.points import read_init
-from ppl.backend.samplers import Ensemble, Population, Request, read_method
+from ppl.backend.run import uninterrupted
+from ppl.backend.samplers import Request, read_method
 from ppl.dsl.arrays import is_missing
 from ppl.dsl.expression import Expr
 from ppl.dsl.model import Declarations, Statement, statements
@@ -23,6 +20,7 @@ from ppl.errors import ConvergenceWarning, ModelError, SamplingError
 from ppl.ir.graph import Array, Shape, walk
 from ppl.ir.interpret import evaluate
 from ppl.results.comparison import estimate, log_mean_exp, row_names, rows_to_leave_out
+from ppl.results.fitting import Options, sampled
 from ppl.results.pointwise import given_rows, observation, scores, selected
 
 if TYPE_CHECKING:
@@ -58,7 +56,7 @@ def kfold(fit: "Fit", folds: Any, by: Any, name: str | None, seed: Any, options:
             raise type(error)(f"Without fold {k}, which holds {row_names(s, fold_of == k)}: {error}") from None
         if refit.warnings:
             troubles[k] = refit.warnings[0]
-        draws = math.prod(refit._trace.shape[:2])
+        draws = refit._recorded.count
         for part in scores(fit._compiler, s, refit._trace, rows[fold_of == k]):
             each[part.rows] = log_mean_exp(part.values)
             with np.errstate(invalid="ignore"):
@@ -89,12 +87,8 @@ def _refit(
     assert s.written is not None
     fewer = replace(selected(s, rows), written=replace(s.written, kept=given_rows(s)[rows]))
     compiler = Compiler({**fit._statements, s.name: fewer}, fit._compiler.options)
-    crowded = any(isinstance(request.sampler, Ensemble | Population) for request in requests)
-    starts = read_init(compiler.priors, init, 1 if crowded else settings.chains)
-    run.check_run_fits(compiler.layout.size, settings)
-    target = planned(compiler, requests).target
-    outcome = run.run(compiler, requests, target, settings, starts)
-    return type(fit)(fit._model, compiler, requests, target.scheme.plan, settings, outcome)
+    plan, found = sampled(fit._model, compiler, requests, settings, Options(init=init))
+    return type(fit)(fit._model, compiler, requests, plan, settings, uninterrupted(found))
 
 
 def _folds(model: Declarations, s: Statement, folds: Any, by: Any, rng: np.random.Generator) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from numbers import Real
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +14,7 @@ from ppl.errors import ModelError
 from ppl.figures import LITERAL, extra, new_figure, shortened, shown_once
 from ppl.ir.graph import Array
 from ppl.results import panels
-from ppl.results.diagnostics import interval
+from ppl.results.diagnostics import check_interval, interval
 from ppl.results.elements import Elements, Names, choose
 from ppl.results.graph import plot_graph as graph_of
 from ppl.results.predictive import plot_predictive as plot_predictive
@@ -44,8 +43,7 @@ def _chains(shown: Elements) -> str:
 
 
 def _interval(shown: Elements, prob: float, kind: str) -> tuple[Array, str]:
-    if kind not in ("eti", "hdi") or not (isinstance(prob, Real) and 0 < prob < 1):
-        raise ModelError(f"kind must be 'eti' or 'hdi' and prob between 0 and 1, but got {kind!r} and {prob!r}.")
+    check_interval(prob, kind)
     return interval(shown.draws, prob, kind), f"{100 * prob:g}% {'equal-tailed' if kind == 'eti' else 'shortest'}"
 
 

@@ -15,9 +15,10 @@ from ppl.dsl.math import where
 from ppl.dsl.model import Declarations, Statement, statements
 from ppl.dsl.rebuild import FROZEN, Rebuilt
 from ppl.errors import ModelError
-from ppl.ir.graph import Array
+from ppl.ir.graph import Array, Node
 from ppl.ir.interpret import evaluate
 from ppl.results import export
+from ppl.results.draws import Draws
 from ppl.results.variables import Labels
 
 _DRAWS_AT_ONCE = 16
@@ -73,9 +74,9 @@ def _in(s: Statement, error: ModelError) -> ModelError:
     return ModelError(f"In predicting {s.name!r}: {str(error).rstrip('.')}.{hint}")
 
 
-def posterior(model: Declarations, trace: Array, data: Any, new_levels: str, settings: Settings) -> Predictions:
+def posterior(model: Declarations, draws: Draws, data: Any, new_levels: str, settings: Settings) -> Predictions:
     """An observed variable that cannot be predicted is an error now. A derived one is an error when it is asked for."""
-    simulation = Simulation(statements(model, "prior"), model._identity)
+    simulation = Simulation({name: draws.compiler.priors[name] for name in draws.unknowns}, model._identity)
     rebuilt = Rebuilt.on(model, data, new_levels, simulation.draw)
     # An old array would pass unseen beside new rows that are as many, or beside one.
     trial = rebuilt.longer(Simulation({}, model._identity).draw) if rebuilt.could_hide_old_rows else None
@@ -89,7 +90,12 @@ def posterior(model: Declarations, trace: Array, data: Any, new_levels: str, set
             values[name] = _in(s, error)
             if s.written:
                 raise _in(s, error) from None
-    return Predictions(values, partial(simulation.run, trace=trace, settings=settings), _whole(model))
+
+    def compute(node: Node, what: str) -> Array:
+        draws.require(simulation.inputs(node))
+        return simulation.run(node, what, draws.of_unknowns(), settings)
+
+    return Predictions(values, compute, _whole(model))
 
 
 def prior(model: Declarations, settings: Settings) -> Predictions:

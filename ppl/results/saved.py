@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ import numpy as np
 from ppl.backend.build import Compiler
 from ppl.dsl.model import Declarations, statements
 from ppl.errors import ModelError
-from ppl.results.draws import needs_python
 from ppl.results.evidence import Evidence
 from ppl.storage import runs
 from ppl.storage.folder import Folder, creating, undamaged
@@ -25,17 +23,11 @@ if TYPE_CHECKING:
     from ppl.results.fit import Fit
 
 
-def as_path(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike) or "://" in str(path):
-        raise ModelError(f"A fit is stored in a folder, so it needs a path on this machine, but got {path!r}.")
-    return Path(path).expanduser().resolve()
-
-
 def save(fit: Fit, path: Path, overwrite: bool) -> None:
     with creating(path, overwrite=overwrite) as folder:
         # What only the user's own Python can compute is computed now.
         run, model = replace(fit._run, timings=fit.timings), fit._statements
-        if late := [name for name in fit if name not in run.recorded and needs_python([model[name].value.node])]:
+        if late := [name for name in fit if name not in run.recorded and model[name].value.node.passing]:
             trace = np.concatenate([run.trace, *map(fit._draws, late)], axis=2)
             run = replace(run, trace=trace, recorded=(*run.recorded, *late))
         shapes = {name: model[name].value.shape for name in run.recorded}

@@ -13,12 +13,12 @@ from ppl.ir.graph import Array
 class Labels:
     """One array of labels for each dimension. Where the model has none, they count from 0.
 
-    `row` counts in strides of `stride` elements.
+    `row` counts among the elements at the flat offsets `chosen`, if there are any.
     """
 
     name: str
     coords: dict[str, Array]
-    stride: int = 1
+    chosen: Array | None = None
 
     @staticmethod
     def of(name: str, value: Expr) -> "Labels":
@@ -42,7 +42,7 @@ class Labels:
         return [self._row(labels) for labels in itertools.product(*map(_texts, self.coords.values()))]
 
     def row(self, offset: int) -> str:
-        at = np.unravel_index(offset * self.stride, self.shape)
+        at = np.unravel_index(offset if self.chosen is None else self.chosen[offset], self.shape)
         return self._row(tuple(_texts(coords)[k] for coords, k in zip(self.coords.values(), at, strict=True)))
 
 

@@ -1,5 +1,6 @@
 """The Zarr directory of a fit. Its root's attributes are the manifest, and replacing them commits a change."""
 
+import asyncio
 import os
 import secrets
 import shutil
@@ -15,7 +16,7 @@ import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 from zarr.storage import LocalStore
 
-from ppl.errors import ModelError
+from ppl.errors import ModelError, SamplingError
 from ppl.ir.graph import Array, Shape
 
 FORMAT_VERSION = 1
@@ -32,12 +33,21 @@ class _Whole(LocalStore):
         return found
 
 
+class _Durable(LocalStore):
+    """A file reaches the disk before the manifest that counts on it, in case the machine itself goes down."""
+
+    async def set(self, key: str, value: Any) -> None:
+        await super().set(key, value)
+        with (self.root / key).open("r+b") as file:
+            await asyncio.to_thread(os.fsync, file.fileno())
+
+
 @contextmanager
 def undamaged(path: Path) -> Iterator[None]:
     """What a damaged file raises depends on which library reads it, and on where the damage lies."""
     try:
         yield
-    except (MemoryError, PermissionError):
+    except (MemoryError, PermissionError, SamplingError):
         raise
     except Exception as error:
         raise ModelError(f"The fit at {str(path)!r} is damaged, or was copied only in part: {error}") from error
@@ -68,18 +78,22 @@ class Folder:
             raise ModelError(f"The fit at {str(path)!r} is damaged: its manifest names no group.")
         return Folder(path, manifest)
 
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / f"{self.manifest['group']}-checkpoints"
+
     def _place(self, name: str) -> str:
         return f"{self.manifest['group']}/{name}"
 
     def array(self, name: str, *, writable: bool = False) -> Any:
-        store = LocalStore(self.path) if writable else _Whole(self.path, read_only=True)
+        store = _Durable(self.path) if writable else _Whole(self.path, read_only=True)
         found = zarr.open_array(store, path=self._place(name), mode="r+" if writable else "r", zarr_format=3)
         return found.with_config({"write_empty_chunks": True}) if writable else found
 
     def create(self, name: str, shape: Shape, chunks: Shape, dims: tuple[str, ...], *, dtype: Any = float) -> Any:
         """Draws do not compress. Vectors, which hold data and text, do."""
         return zarr.create_array(
-            LocalStore(self.path),
+            _Durable(self.path),
             name=self._place(name),
             shape=shape,
             chunks=tuple(max(n, 1) for n in chunks),
@@ -97,12 +111,14 @@ class Folder:
     def get(self, name: str) -> Array:
         return np.asarray(self.array(name)[...])
 
-    def remove(self, name: str) -> None:
-        shutil.rmtree(self.path / self._place(name), ignore_errors=True)
+    def discard(self) -> None:
+        """Once the manifest names another group."""
+        for part in (self.path / self.manifest["group"], self.checkpoints):
+            shutil.rmtree(part, ignore_errors=True)
 
     def commit(self, **changes: Any) -> None:
         """Zarr replaces a file in one step."""
-        zarr.open_group(LocalStore(self.path), mode="a", zarr_format=3).attrs["ppl"] = self.manifest | changes
+        zarr.open_group(_Durable(self.path), mode="a", zarr_format=3).attrs["ppl"] = self.manifest | changes
         self.manifest |= changes
 
 
@@ -121,23 +137,32 @@ def is_vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and not any(path.iterdir()))
 
 
+def _check_vacant(path: Path) -> None:
+    if not is_vacant(path):
+        raise FileExistsError(f"{str(path)!r} exists. Choose another path, or pass overwrite=True to replace a fit.")
+
+
 @contextmanager
 def creating(path: Path, *, overwrite: bool = False) -> Iterator[Folder]:
     """A folder beside `path`, which takes its place once it is whole. Only a fit is ever replaced."""
-    if not (overwrite or is_vacant(path)):
-        raise FileExistsError(f"{str(path)!r} exists. Choose another path, or pass overwrite=True to replace a fit.")
-    old = None if is_vacant(path) else Folder.open(path)
+    if not overwrite:
+        _check_vacant(path)
+    old = Folder.open(path) if overwrite and not is_vacant(path) else None
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".partial", ".ppl-", path.parent) as scratch:
         # Within the scratch folder, so that it gets the user's usual permissions.
         new = Folder(Path(scratch, "fit"), {"format_version": FORMAT_VERSION, "group": secrets.token_hex(6)})
         yield new
         if old is None:
-            os.rename(new.path, path)
+            try:
+                os.rename(new.path, path)
+            except OSError:
+                _check_vacant(path)
+                raise
         else:
             with locked(path):
                 old = Folder.open(path)
                 for name in (new.manifest["group"], _ROOT):
                     os.replace(new.path / name, path / name)
-                old.remove("")
+                old.discard()
     new.path = path

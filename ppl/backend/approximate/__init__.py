@@ -9,7 +9,7 @@ from ppl.backend.approximate import advi, draws, laplace, pathfinder
 from ppl.backend.approximate.density import Density
 from ppl.backend.approximate.pareto import LARGEST_FAIR_K
 from ppl.backend.gradient_check import check_gradients
-from ppl.backend.job import Job, Outcome
+from ppl.backend.job import Job, Ready
 from ppl.backend.samplers import ADVI, Pathfinder
 from ppl.backend.scouting import scouted
 from ppl.ir.graph import Array
@@ -20,14 +20,13 @@ _STARTS, _FITTING = 2, 3
 _LEAST_FAIR_SHARE = 0.25
 
 
-def run(job: Job, init: Sequence[Mapping[str, Array]]) -> Outcome:
+def run(job: Job, init: Sequence[Mapping[str, Array]]) -> Ready:
     settings, sampler = job.settings, job.target.scheme.sole
     density, (rng,) = Density(job), settings.generators(1, _FITTING)
     count = min(max(settings.chains, _FEWEST_STARTS), _MOST_STARTS)
     starts = scouted(job, init, settings.generators(count, _STARTS))
     chains = job.chains(starts[0], settings.generators(settings.chains))
     job.populate(chains, settings.draws)
-    job.expect(settings.draws)
     job.progress.stage = "Approximating"
     check_gradients(chains)
     with np.errstate(all="ignore"):
@@ -44,12 +43,10 @@ def run(job: Job, init: Sequence[Mapping[str, Array]]) -> Outcome:
         else:
             name, draw = "Laplace", draws.plain
             mixture, findings = laplace.fit(density, starts, rng)
-        job.start_sampling()
         drawn = draw(density, mixture, settings.chains * settings.draws, rng)
     chains.place(drawn.points.reshape(settings.chains, settings.draws, -1))
-    trace, statistics = chains.sample(settings.draws, sweeping=False)
     findings = [_verdict(name, density, drawn), *findings]
-    return Outcome(chains, trace, statistics, 0, findings, drawn.pareto_k, drawn.log_weights)
+    return Ready(chains, sweeping=False, findings=findings, pareto_k=drawn.pareto_k, log_weights=drawn.log_weights)
 
 
 def _apart(density: Density, starts: Array, rng: np.random.Generator) -> Array:

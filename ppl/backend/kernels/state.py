@@ -38,6 +38,7 @@ BLOCK = _record(
         "repeats",  # proposals in one transition
         "fallback",  # the kernel that takes `fallback_share` of the transitions from one that warm-up chose
         *("leaps", "looks"),  # leapfrog steps in a trajectory, or 0 for a random time; and how many may be joined
+        "on_trial",  # warm-up chose HMC, which gives way to NUTS at its first divergence
         "shared",  # other steps change its density between transitions
         "stale",  # its gradient, or at 2 its density too, is not that of its point
         "adapted",  # how many transitions the step size has learnt from
@@ -48,6 +49,12 @@ BLOCK = _record(
         *("jitter", "time", "refresh", "stretch_share"),
         *("acceptance", "energy", "energy_error"),
     ],
+)
+
+# The fields of a block that mean nothing in another process.
+ADDRESSES = frozenset(
+    {"density", "density_constants", "value", "value_constants", "force", "force_constants", "work", "vectors", "scale"}
+    | {"basis", "weights", "inverse", "transition", "crowd", "proposal", "trace", "statistics"}
 )
 
 # What a run does after each sweep.

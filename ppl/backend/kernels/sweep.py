@@ -89,7 +89,12 @@ def advance(chains: Any, blocks: Any, program: Any, index: int, budget: int) -> 
                 if chain.walkers:
                     _copy_exactly(target, row(block, state.POINT), count)
                     block.walker, block.log_density, block.stale = walker, own[last], 1 + math.isnan(own[last])
-                _move(block, rng)
+                while True:
+                    _move(block, rng)
+                    if not (block.diverged and block.on_trial):
+                        break
+                    # The point is as valid as any. The transition is made again, with smaller steps.
+                    block.kind, block.on_trial, block.step_size = state.NUTS, 0, 0.6 * block.step_size
                 if chain.walkers:
                     own[last] = block.log_density
                 _report(block, chain.mode, draw)

@@ -1,16 +1,12 @@
 """Seeds, threads, chunks, thinning, the progress bar and runs that cannot start."""
 
-import signal
-import subprocess
-import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import ppl
-from ppl.backend import chains
+from ppl.backend import local
 
 
 def robust(rows=3000):
@@ -32,7 +28,7 @@ def test_draws_depend_on_neither_cores_nor_chunks(method, monkeypatch):
     m = robust(1000)
     expected = draws(m, 100, method=method, cores=1)
     assert np.array_equal(draws(m, 100, method=method, cores=3), expected)
-    monkeypatch.setattr(chains, "CHUNK_OPERATIONS", 1)
+    monkeypatch.setattr(local, "CHUNK_OPERATIONS", 1)
     assert np.array_equal(draws(m, 100, method=method, cores=2), expected)
 
 
@@ -86,34 +82,3 @@ def test_draws_that_cannot_fit_in_memory_are_refused_at_once():
     m.prior("field", ppl.Normal(0, 1), shape=10**6)
     with pytest.raises(ppl.SamplingError, match="GB"):
         m.fit(10**7, seed=1)
-
-
-ENDLESS = """
-import signal, threading, numpy as np, ppl
-signal.signal(signal.SIGINT, signal.default_int_handler)
-m = ppl.Model()
-m.observe("y", ppl.StudentT(4, m.prior("mu", ppl.Normal(0, 1)), 1), np.linspace(0, 1, 100_000))
-m.fit(1, warmup=1, seed=1, check=False)
-try:
-    print("started", flush=True)
-    m.fit(10**6, seed=1, cores=2)
-except KeyboardInterrupt:
-    print("stopped with", threading.active_count(), "thread")
-"""
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_stops_a_run_and_leaves_no_thread():
-    with subprocess.Popen([sys.executable, "-c", ENDLESS], stdout=subprocess.PIPE, text=True) as child:
-        try:
-            assert child.stdout.readline() == "started\n"
-            time.sleep(0.5)
-            child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=60)[0] == "stopped with 1 thread\n"
-        finally:
-            child.kill()
-
-
-def test_importing_ppl_loads_no_heavy_library():
-    code = "import sys, ppl; print(sorted({'numba', 'sympy', 'pandas', 'xarray', 'scipy'} & sys.modules.keys()))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -20,7 +20,7 @@ def said(suspect, **flags):
     m = ppl.Model()
     a = m.prior("a", ppl.Flat(), dims={"site": ["fine", "suspect"]})
     draws = np.stack([Z[0], suspect], axis=-1)
-    variable = Variable(statements(m)["a"], Labels.of("a", a), draws, diagnose(draws))
+    variable = Variable(statements(m)["a"], Labels.of("a", a), draws, diagnose(draws), draws.shape[2])
     return complaints(
         [variable], dict.fromkeys(("diverging", "reached_max_treedepth"), np.zeros((4, 1000))) | flags, 10
     )

@@ -31,6 +31,7 @@ class Columns:
         self._numbers: dict[Any, tuple[Array, bool]] = {}
         self.names = list(self._columns)
         self.rows = next(map(len, filter(_has_rows, self._columns.values())), 0)
+        self.index = pandas_index(frame)
 
     def __getitem__(self, name: Any) -> Any:
         if name not in self.names:

@@ -152,6 +152,10 @@ def check_interval(prob: Any, kind: Any) -> None:
         raise ModelError(f"kind must be 'eti' or 'hdi' and prob between 0 and 1, but got {kind!r} and {prob!r}.")
 
 
+def interval_names(prob: float, kind: str) -> list[str]:
+    return [f"{kind}{round(100 * prob, 6):g}_{end}" for end in ("lb", "ub")]
+
+
 def interval(draws: Array, prob: float, kind: str) -> Array:
     """The ends, as (2, value), of the equal-tailed ("eti") or shortest ("hdi") interval of (chain, draw, value)."""
     count, size = draws[..., :1].size or 1, draws.shape[2]

@@ -24,7 +24,7 @@ from ppl.dsl.replace import with_data
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
 from ppl.results import checks, comparison, estimates, export, kfold, plots, pointwise, predictions, views
-from ppl.results.diagnostics import COLUMNS, check_interval, interval
+from ppl.results.diagnostics import COLUMNS, check_interval, interval, interval_names
 from ppl.results.draws import Draws, by_value
 from ppl.results.evidence import Evidence, evidence
 from ppl.results.hidden import hidden_labels
@@ -121,8 +121,7 @@ class Fit:
             )
             for name, found in zip(chosen, self._recorded.diagnosed(chosen), strict=True)
         ]
-        ends = f"{kind}{round(100 * prob, 6):g}"
-        columns = [*COLUMNS[:2], f"{ends}_lb", f"{ends}_ub", *COLUMNS[2:]]
+        columns = [*COLUMNS[:2], *interval_names(prob, kind), *COLUMNS[2:]]
         rows = [row for name in chosen for row in self._labels(name).rows()]
         return pd.DataFrame(np.hstack(blocks).T if blocks else None, index=rows, columns=columns, dtype=float)
 

@@ -166,3 +166,29 @@ def test_prior_draws_follow_the_hierarchy():
     m.prior("free", ppl.Flat())
     with pytest.raises(ppl.ModelError, match=r"'free'.*not normalised"):
         m.prior_predict()
+
+
+def test_predictions_line_up_with_a_pandas_frame(fit):
+    new = pd.DataFrame({"site": ["b", "a", "b"], "height": [3, 1, 3], "x": [0.0, 1, 2]}, index=[2, 0, 1])
+    found = fit.predict(new, seed=1)
+    draws, table = found["y"].values.reshape(-1, 3), found.summary("y", prob=0.5)
+    np.testing.assert_allclose(new.assign(p=found["y"].mean(("chain", "draw")).to_pandas())["p"], draws.mean(axis=0))
+    assert table.index.equals(new.index) and list(table) == ["mean", "sd", "eti50_lb", "eti50_ub"]
+    expected = [draws.mean(axis=0), draws.std(axis=0, ddof=1), *np.quantile(draws, [0.25, 0.75], axis=0)]
+    np.testing.assert_allclose(table.T, expected)
+
+
+def test_a_family_without_draws_stops_only_its_own_prediction():
+    class Plain(ppl.Distribution):
+        def formula(self, x):
+            return -0.5 * (x - self["mean"]) ** 2
+
+    m = ppl.Model()
+    m.observe("own", Plain(mean=(mu := m.prior("mu", ppl.Normal(0, 1)))), 0.0)
+    with pytest.raises(ppl.ModelError, match=r"'own'.*cannot be drawn"):
+        m.fit(seed=1).predict()
+    m.observe("y", ppl.Normal(mu, 1), 0.0)
+    found = m.fit(seed=1).predict(seed=1)
+    assert list(found) == ["y"] and found["y"].std() == pytest.approx((4 / 3) ** 0.5, abs=0.06)
+    with pytest.raises(ppl.ModelError, match=r"'own'.*cannot be drawn"):
+        found["own"]

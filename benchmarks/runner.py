@@ -8,7 +8,7 @@ from pathlib import Path
 
 from . import posteriors
 from .environment import PEER_PYTHON
-from .process import run_python
+from .process import XLA_FLAGS, run_python
 from .protocol import DRAWS, Job, Measurement, Refusal, RefusedError, Target, receive, send
 from .tools import NUTS_DRAWS, PPL, Library, Tool
 
@@ -77,8 +77,7 @@ class Runner:
     def _python(self, library: Library, *arguments: str, timeout: float | None = None) -> str:
         variables = {
             # With YNNPACK's fusions, a fit of correlated_items is over twice as slow and leaks tens of gigabytes.
-            "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false --xla_cpu_experimental_ynn_fusion_type= "
-            "intra_op_parallelism_threads=1",
+            "XLA_FLAGS": XLA_FLAGS,
             "JAX_PLATFORMS": "cpu",
             "JAX_ENABLE_COMPILATION_CACHE": "false",
             "NUMBA_CACHE_DIR": str(self._cache / "numba"),

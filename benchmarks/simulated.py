@@ -40,14 +40,13 @@ def crossed(rows: int, *levels: int) -> Declare:
     return declare
 
 
-def logistic(rows: int) -> Declare:
-    """A logistic regression with two covariates."""
+def logistic(rows: int, columns: int = 2) -> Declare:
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(rows, 2))
-    y = (rng.logistic(size=rows) < 0.2 + x @ [0.7, -0.3]).astype(int)
+    x = rng.normal(size=(rows, columns))
+    y = (rng.logistic(size=rows) < 0.2 + x @ np.resize([0.7, -0.3], columns)).astype(int)
 
     def declare(m: ppl.Model) -> None:
-        logit = m.prior("intercept", ppl.Normal(0, 10)) + x @ m.prior("slope", ppl.Normal(0, 10), shape=2)
+        logit = m.prior("intercept", ppl.Normal(0, 10)) + x @ m.prior("slope", ppl.Normal(0, 10), shape=columns)
         m.observe("y", ppl.Bernoulli(logit=logit), y)
 
     return declare

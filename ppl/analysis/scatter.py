@@ -10,7 +10,7 @@ import numpy as np
 
 from ppl.ir.plates import Access, Buffer, Loop, Plate, Program, Store
 
-_COPIES, _STREAMS = 4, 16
+_COPIES, _STREAMS, _MANY = 4, 16, 50_000
 
 
 def spread_scatters(program: Program) -> Program:
@@ -59,8 +59,10 @@ def _spread(store: Store) -> tuple[Store, Plate | None]:
     if 4 * _COPIES * span > flat.size:
         return store, None
     copies = Buffer("work", _COPIES * span)
-    offsets = flat - lowest + np.arange(flat.size, dtype=np.int32) % _COPIES * np.int32(span)
+    # Threads can share many rows only if each finds the copies of its own groups together.
+    strides = (1, _COPIES) if flat.size > _MANY else (span, 1)
+    offsets = (flat - lowest) * np.int32(strides[1]) + np.arange(flat.size, dtype=np.int32) % _COPIES * strides[0]
     total = Plate((_COPIES, span))
     target = Access(access.buffer, access.start + lowest, (0, 1))
-    total.stores.append(Store(target, total.append(Access.whole(copies, total.shape)), "add"))
+    total.stores.append(Store(target, total.append(Access(copies, 0, strides)), "add"))
     return replace(store, access=Access(copies, 0, access.strides, offsets.reshape(table.shape))), total

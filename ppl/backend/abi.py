@@ -4,7 +4,8 @@
 
 Generated code draws no random numbers, allocates nothing and cannot fail. It works on whole vectors, so
 it may read, and write back unchanged, up to PADDING doubles past the end of any array. A chain's
-state, which a function may read besides its input, lies `state_room` doubles before `work`.
+state, which a function may read besides its input, lies `state_room` doubles before `work`. The first BOARD
+doubles of `work` are for `kernels.team`.
 """
 
 import ctypes
@@ -13,7 +14,7 @@ import numpy as np
 
 from ppl.ir.graph import Array
 
-PADDING = 32
+PADDING = BOARD = 32
 SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_double, *[ctypes.c_void_p] * 4)
 
 

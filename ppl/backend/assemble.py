@@ -67,11 +67,17 @@ class CompiledBlock:
         """The gradient alone, where leaving out the density saves more than compiling again costs."""
         if self.density.operations < _COSTLY_GRADIENT:
             return self.density
-        return build.compiled(self._differentiated.without_result())[0]
+        return self._lesser(self._differentiated.without_result())
 
     @cached_property
     def value(self) -> Function:
-        return build.compiled(lower(self.layout, terms=self._addends, given=self._target.state))[0]
+        program = lower(self.layout, terms=self._addends, given=self._target.state)
+        return self._lesser(program) if self.spec.smooth else build.compiled(program)[0]
+
+    def _lesser(self, program: Program) -> Function:
+        (function,) = build.compiled(program)
+        assert function.work_size <= self.work_size
+        return function
 
     @cached_property
     def work_size(self) -> int:

@@ -26,7 +26,8 @@ def rebend(chains: Chains, block: Blocks, window: Window) -> Window:
     parts = [[state.part(node.detail) for node in bends.inputs(code.unknowns[name])] for name in code.bent]
     slots = np.hstack([[np.arange(part.start, part.stop) for part in own] for own in parts])
     present = Bend(*chains.state[0, slots])
-    u, slopes = (a.reshape(-1, len(at)) for a in present.undo(window.positions[..., at], window.gradients[..., at]))
+    seen = ..., np.searchsorted(block.watched, at)
+    u, slopes = (a.reshape(-1, len(at)) for a in present.undo(window.positions[seen], window.gradients[seen]))
     mean, sd = u.mean(axis=0), u.std(axis=0)
 
     # These proportions suit the logarithm of a half-normal. Arrays are (size, draw, unknown).
@@ -43,8 +44,9 @@ def rebend(chains: Chains, block: Blocks, window: Window) -> Window:
 
     chains.state[:, slots] = [a[best][:, 0] for a in (tried.b, tried.c, tried.s)]
     positions, gradients = window.positions.copy(), window.gradients.copy()
-    positions[..., at], gradients[..., at] = (a[best].T.reshape(block.count, -1, len(at)) for a in (w, g))
-    block.place(positions[:, -1])
+    positions[seen], gradients[seen] = (a[best].T.reshape(block.count, -1, len(at)) for a in (w, g))
+    block.position[:, block.watched] = positions[:, -1]
+    block.place(block.position)
     return replace(window, positions=positions, gradients=gradients)
 
 

@@ -1,14 +1,13 @@
 """Keep BLAS to one thread while chains run: they fill the cores already, and its sums then have one order."""
 
-import importlib
+import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from ppl.backend.callbacks import Link
-from ppl.ir.dense import Dense
+from threadpoolctl import ThreadpoolController
 
 _LOCK = threading.Lock()
 # One for each fit under way. The setting belongs to the process, so the last to finish restores what the first found.
@@ -16,18 +15,15 @@ _LIMITS: list[Any] = []
 
 
 @cache
-def _controller() -> Any:
-    return importlib.import_module("threadpoolctl").ThreadpoolController()
+def _controller(_scipy_is_loaded: bool) -> Any:
+    """It knows the libraries that were loaded when it was made, and SciPy brings a BLAS of its own."""
+    return ThreadpoolController()
 
 
 @contextmanager
-def single_threaded(links: Iterable[Link]) -> Iterator[None]:
-    """It does nothing unless one of `links` calls BLAS."""
-    if not any(isinstance(link.owner, Dense) for link in links):
-        yield
-        return
+def single_threaded() -> Iterator[None]:
     with _LOCK:
-        _LIMITS.append(_controller().limit(limits=1, user_api="blas"))
+        _LIMITS.append(_controller("scipy.linalg" in sys.modules).limit(limits=1, user_api="blas"))
     try:
         yield
     finally:

@@ -12,6 +12,7 @@ from ppl.backend.assemble import CompiledBlock
 from ppl.backend.kernels import entry, state
 from ppl.backend.kernels.native import WIDTH
 from ppl.backend.metric import Metric, step_cost
+from ppl.backend.samplers import Ensemble, Population
 from ppl.ir.graph import Array
 
 KERNEL_NAMES = (
@@ -20,11 +21,9 @@ KERNEL_NAMES = (
 )
 
 _PLAIN_WORDS = [state.BLOCK.fields[name][1] // 8 for name in state.BLOCK.names[:-1] if name not in state.ADDRESSES]
-# The rows that one transition leaves for the next: the point, the one before, the momentum, and what never changes.
-_LASTING = (
-    *(state.POINT, state.POINT + 1, state.PREVIOUS, state.PREVIOUS + 1),
-    *(state.FRONT + 2, state.CENTRE, state.LOWER, state.UPPER),
-)
+# A block of more values than this has its passes cut into slabs, and is only watched in warm-up.
+LONG, _SLAB, _MOST_SLABS = 20_000, 4096, 64
+_WATCHED = 1000
 _UNDEFINED = abi.SIGNATURE(lambda *_: math.nan)
 
 
@@ -38,20 +37,22 @@ def assign(records: Array, **fields: Any) -> None:
 
 
 class Blocks:
-    """`records` is this block's row of BLOCK records. `home` is its part of each chain's state."""
+    """`records` is this block's row of BLOCK records. `home` is its part of each chain's state.
+
+    Warm-up records its `watched` values, which are all of them unless that would take too much memory.
+    """
 
     def __init__(self, code: CompiledBlock, records: Array, home: Array, work: Array, shared: bool) -> None:
         self.code, self.spec, self.records, self.home = code, code.spec, records, home
         self.shared = shared
         self.count, self.size = home.shape
         self.stride = _padded(self.size)
-        rows = state.LEVELS + 3 * self.spec.settings.max_depth
-        self._vectors = abi.allocate_rows(self.count, rows * self.stride)
-        self.vectors = self._vectors.reshape(self.count, rows, self.stride)[..., : self.size]
+        self._vectors = abi.allocate_rows(self.count, state.OWN_ROWS * self.stride)
+        self.vectors = self._vectors.reshape(self.count, state.OWN_ROWS, self.stride)[..., : self.size]
         self._scales = abi.allocate_rows(self.count, self.stride)
         self.scales = self._scales[:, : self.size]
         self.scales[...] = 1
-        self.metrics = [Metric.diagonal(np.ones(self.size))] * self.count
+        self.metrics = [Metric.diagonal(np.broadcast_to(1.0, self.size))] * self.count
         self._rotations: dict[int, Array] = {}
         self._guides: Array | None = None
         self.cost = step_cost(code.density.operations, self.size)
@@ -68,11 +69,41 @@ class Blocks:
             shared=shared,
             time=1.0,
         )
+        self.watched = np.arange(self.size) if self.size <= LONG else self._lengthy()
         for name, node in code.unknowns.items():
             if node.whole_range:
                 bounds = self.vectors[..., code.layout.part(name)]
                 bounds[:, state.LOWER], bounds[:, state.UPPER] = node.whole_range
         self.place(home)
+
+    def _lengthy(self) -> Array:
+        """Prepare a long block, and choose what to watch: evenly spaced values of each unknown."""
+        slabs = min(self.size // _SLAB // 2 * 2, _MOST_SLABS)
+        assign(self.records, slabs=slabs, slab=entry.slab().address, share=entry.share().address)
+        if not self.spec.smooth or self.spec.settings.alone or isinstance(self.spec.settings, Ensemble | Population):
+            return np.arange(self.size)
+        parts = map(self.code.layout.part, self.code.unknowns)
+        watched = np.concatenate([np.arange(p.start, p.stop, (p.stop - p.start) // _WATCHED | 1) for p in parts])
+        assign(self.records, watched=abi.address(watched), watching=len(watched))
+        return watched
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.records["watching"][0])
+
+    @property
+    def jumps(self) -> Array:
+        """(chain, position or gradient, value)"""
+        return self.vectors[:, state.JUMPS : state.JUMPS + 2]
+
+    def forget_jumps(self) -> None:
+        if self.is_watched:
+            self.vectors[:, state.PREVIOUS : state.JUMPS + 2] = 0
+            self.vectors[:, state.PREVIOUS, 0] = math.nan
+
+    def new_spare(self) -> Array:
+        """The rows that a transition works in. Those that it never touches take no memory."""
+        return abi.allocate((state.LEVELS - state.OWN_ROWS + 3 * self.spec.settings.max_depth) * self.stride)
 
     @property
     def position(self) -> Array:
@@ -149,11 +180,11 @@ class Blocks:
     def abandon(self) -> None:
         """Every kernel soon gives up on a density that is undefined everywhere."""
         address = ctypes.cast(_UNDEFINED, ctypes.c_void_p).value
-        assign(self.records, density=address, value=address, force=address, repeats=1)
+        assign(self.records, density=address, value=address, force=address, repeats=1, abandoned=1)
 
     def snapshot(self, k: int, *, settings: bool) -> dict[str, Array]:
         found = {"record": self._words(k)[_PLAIN_WORDS], "scale": self._scales[k]}
-        found |= {f"row{row}": values for row in _LASTING if (values := self._row(k, row)).any()}
+        found |= {f"row{row}": values for row in range(state.OWN_ROWS) if (values := self._row(k, row)).any()}
         if settings and self.records["rank"][k]:
             found["rotation"] = self._rotations[k]
         return found | ({"guides": self._guides} if settings and self._guides is not None else {})
@@ -162,7 +193,7 @@ class Blocks:
         if "guides" in snapshot:
             self.guide(abi.padded(snapshot["guides"]))
         self._words(k)[_PLAIN_WORDS], self._scales[k] = snapshot["record"], snapshot["scale"]
-        for row in _LASTING:
+        for row in range(state.OWN_ROWS):
             if f"row{row}" in snapshot or self._row(k, row).any():
                 self._row(k, row)[:] = snapshot.get(f"row{row}", 0)
         if "rotation" in snapshot:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -20,7 +21,7 @@ Snapshot = dict[str, Array]
 
 @dataclass(frozen=True)
 class Window:
-    """One block's stretch of warm-up, as (chain, draw, ...)."""
+    """One block's stretch of warm-up, as (chain, draw, ...), with the values that it has `watched`."""
 
     positions: Array
     gradients: Array
@@ -93,6 +94,7 @@ class Chains:
             block.records["proposal"] = abi.row_addresses(self.state[:, target.state.starts[block.code.proposal] :])
         self.usual_cost: float = target.operations + sum(8 * block.cost for block in self.blocks)
         self._crowd = np.empty((self.count, 0, 0))
+        self._spares: list[dict[int, Array]] = []
 
     def populate(self, walkers: int) -> None:
         """Every walker starts where its chain is."""
@@ -120,6 +122,8 @@ class Chains:
 
     def adapt(self, mode: int, draws: int, thin: int = 1) -> list[Window]:
         """Warm up for a while: `draws` for each walker."""
+        for block in self.blocks if mode == state.TUNE else ():
+            block.forget_jumps()
         self.finish(leg := self.begin(Order("sweep", mode, draws, thin)))
         outputs = list(map(_by_draw, leg.outputs))
         return [
@@ -137,12 +141,15 @@ class Chains:
         if order.mode == state.SAMPLE:
             traces = [np.empty((*rows, self.target.width))]
         else:
-            traces = [np.empty((*rows, 2, block.stride * (order.part == "sweep"))) for block in self.blocks]
+            widths = (block.records["watching"][0] or block.stride for block in self.blocks)
+            traces = [np.empty((*rows, 2, width * (order.part == "sweep"))) for width in widths]
         statistics = [np.zeros((*rows, len(state.STATISTICS))) for _ in self.blocks]
         return Leg(order, self.walkers * order.thin, traces + statistics, [0] * self.count)
 
     def finish(self, leg: Leg) -> None:
         self.driver.drive(self, leg, leg.order.rounds)
+        if leg.order.mode != state.SAMPLE and any(block.is_watched for block in self.blocks):
+            self._spares.clear()  # what comes between the legs needs that memory
         steps = (named(own)["n_steps"].sum() for own in leg.outputs[len(leg.outputs) - len(self.blocks) :])
         moves = sum(block.cost * count for block, count in zip(self.blocks, steps, strict=True))
         self.usual_cost = self.target.operations + moves / max(self.count * leg.sweeps_per_round * leg.order.rounds, 1)
@@ -169,7 +176,23 @@ class Chains:
 
     def advance(self, _alive: Leg, k: int, budget: int) -> None:
         """Run one chain for about `budget` operations. The leg's arrays outlive the call, whatever Ctrl-C unwinds."""
+        try:
+            spare = self._spares.pop()
+        except IndexError:
+            spare = {abi.address(rows): rows for rows in (block.new_spare() for block in self.blocks)}
+        self._block_records["spare"][:, k] = list(spare)
         entry.advance()(self._records, self._block_records, self._program, k, budget)
+        self._spares.append(spare)
+
+    @cached_property
+    def slabs(self) -> int:
+        """The most threads that one chain can use."""
+        functions = [*self.target.functions, *(block.code.density for block in self.blocks)]
+        return max([1, *(f.slabs for f in functions), *self._block_records["slabs"][:, 0].tolist()])
+
+    def assist(self, first: int, dismissed: Array) -> None:
+        """Take slabs from any chain that offers them, until the word `dismissed` is set."""
+        entry.assist()((int(self.work[0]), self._memory.strides[0], self.count, first, abi.address(dismissed)))
 
     def abandon(self) -> None:
         """Bring any chain that another thread is advancing to a quick end, after which the chains are of no use."""

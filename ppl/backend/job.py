@@ -59,19 +59,26 @@ def whole_number(name: str, value: Any, least: int) -> int:
 
 
 def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *(-(-quota // period) for quota, period in _limits("cpu.max"))])
+
+
+def _memory() -> float:
+    """In bytes."""
+    whole = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+    return min([whole, *(limit for (limit,) in _limits("memory.max"))])
 
 
 @cache
-def _memory() -> float:
-    """In bytes. A container or a cluster's scheduler may allow less than the machine has."""
-    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf]
+def _limits(name: str) -> list[tuple[int, ...]]:
+    """A container or a cluster's scheduler may allow less than the machine has."""
+    limits = []
     with suppress(OSError):
         own = PurePosixPath(Path("/proc/self/cgroup").read_text().rpartition(":")[2].strip())
         for group in (own, *own.parents):
             with suppress(OSError, ValueError):  # "max" stands for no limit
-                limits.append(int(Path(f"/sys/fs/cgroup{group}/memory.max").read_text()))
-    return min(limits)
+                limits.append(tuple(map(int, Path(f"/sys/fs/cgroup{group}/{name}").read_text().split())))
+    return limits
 
 
 def check_memory(doubles: int, what: str, remedy: str) -> None:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Executor, wait
+from concurrent.futures import FIRST_EXCEPTION, Executor, Future, wait
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ppl.backend.callbacks import running
 from ppl.backend.rows import CHUNK_OPERATIONS
@@ -14,7 +17,7 @@ from ppl.backend.rows import CHUNK_OPERATIONS
 if TYPE_CHECKING:
     from ppl.backend.chains import Chains, Leg
 
-# Below this, handing a chunk to a thread costs more than it saves.
+# Below this, handing a leg to threads costs more than it saves.
 _THREAD_OPERATIONS = 3e6
 # A user's function may cost anything, so chunks that call one are sized by the clock. No draw depends on that.
 _CHUNK_SECONDS, _FIRST_CHUNK = 0.05, 100_000
@@ -22,45 +25,81 @@ _CHUNK_SECONDS, _FIRST_CHUNK = 0.05, 100_000
 
 @dataclass
 class Local:
-    """`report` hears how many sweeps each chunk made. `pool` has `threads` of them."""
+    """`report` hears how many sweeps each chunk made. `pool` has a thread for each of the `cores`."""
 
     report: Callable[[int], None] = lambda _: None
     pool: Executor | None = None
-    threads: int = 1
-    _budget: int = _FIRST_CHUNK
+    cores: int = 1
+    budget: int = _FIRST_CHUNK
 
     def drive(self, chains: Chains, leg: Leg, stop: int) -> None:
-        links, sweeps = chains.target.links, chains.aim(leg, stop)
-        timed, made, end = any(link.may_fail for link in links), sum(sweeps.tolist()), stop * leg.sweeps_per_round
+        turns = _Turns(self, chains, leg, stop)
+        work = (stop - sum(leg.done) / chains.count) * leg.sweeps_per_round * chains.usual_cost
+        threads = min(self.cores, len(turns.waiting) * chains.slabs) if work > _THREAD_OPERATIONS else 1
         # Only Python hears Ctrl-C, so a sweep that may take long must leave the main thread free.
-        worth = self.threads > 1 and (end - made / chains.count) * chains.usual_cost > _THREAD_OPERATIONS
-        wanted = worth or timed or chains.worst_cost > 4 * CHUNK_OPERATIONS
+        slow = turns.timed or chains.worst_cost > 4 * CHUNK_OPERATIONS
         # Threads would only queue for the GIL, and a user's function need not be safe among them.
-        pool = self.pool if wanted and not any(link.in_python for link in links) else None
+        in_python = any(link.in_python for link in chains.target.links)
+        here = in_python or not self.pool or not (slow or threads > 1)
+        others = min(threads, chains.slabs) - 1 if here else max(threads, min(self.cores, len(turns.waiting)))
+        futures: list[Future[None]] = []
+        try:
+            for k in range(others):
+                assert self.pool
+                futures.append(self.pool.submit(turns.serve, k, leading=not here))
+            while here and turns.take_one():
+                turns.report()
+            while futures:
+                finished, futures[:] = wait(futures, _CHUNK_SECONDS, FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                turns.report()
+        except BaseException:
+            chains.abandon()
+            turns.over[0] = 1
+            wait(futures)
+            raise
 
-        def chunk(k: int) -> None:
-            with running(links):
-                chains.advance(leg, k, self._budget if timed else CHUNK_OPERATIONS)
-            if not chains.abandoned:
-                leg.done[k] = int(sweeps[k]) // leg.sweeps_per_round
 
-        while unfinished := [k for k, own in enumerate(sweeps.tolist()) if own < end]:
-            began = time.perf_counter()
-            _on_threads(pool, chunk, unfinished, chains) if pool else list(map(chunk, unfinished))
-            if timed and sweeps.min() < end:
-                spare = _CHUNK_SECONDS * len(unfinished) / (time.perf_counter() - began)
-                self._budget = int(self._budget * min(spare, 16)) + 1
-            self.report(-made + (made := sum(sweeps.tolist())))
+class _Turns:
+    """The chains take turns on the threads. A thread that finds none waiting takes slabs of the others' long loops."""
 
+    def __init__(self, local: Local, chains: Chains, leg: Leg, stop: int) -> None:
+        self._local, self._chains, self._leg, self._stop = local, chains, leg, stop
+        self._sweeps = chains.aim(leg, stop)
+        self._reported = sum(self._sweeps.tolist())
+        self.timed = any(link.may_fail for link in chains.target.links)
+        self.waiting = deque(k for k, done in enumerate(leg.done) if done < stop)
+        self.over = np.array([not self.waiting], np.int64)
 
-def _on_threads(pool: Executor, chunk: Callable[[int], None], unfinished: list[int], chains: Chains) -> None:
-    futures = []
-    try:
-        for k in unfinished:
-            futures.append(pool.submit(chunk, k))
-        for future in futures:
-            future.result()
-    except BaseException:
-        chains.abandon()
-        wait(futures)
-        raise
+    def take_one(self) -> bool:
+        """Run one chunk, if a chain is waiting."""
+        chains, leg, local = self._chains, self._leg, self._local
+        try:
+            k = self.waiting.popleft()
+        except IndexError:
+            return False
+        began, budget = time.perf_counter(), local.budget
+        with running(chains.target.links):
+            chains.advance(leg, k, budget if self.timed else CHUNK_OPERATIONS)
+        if chains.abandoned:
+            return False
+        leg.done[k] = int(self._sweeps[k]) // leg.sweeps_per_round
+        if leg.done[k] < self._stop:
+            if self.timed:
+                local.budget = int(budget * min(_CHUNK_SECONDS / (time.perf_counter() - began), 16)) + 1
+            self.waiting.append(k)
+        elif min(leg.done) >= self._stop:
+            self.over[0] = 1
+        return True
+
+    def serve(self, number: int, *, leading: bool) -> None:
+        while leading and self.take_one():
+            pass
+        if self._chains.slabs > 1:
+            self._chains.assist(number, self.over)
+
+    def report(self) -> None:
+        made = sum(self._sweeps.tolist())
+        self._local.report(made - self._reported)
+        self._reported = made

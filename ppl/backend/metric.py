@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.ir.graph import Array
 
-_RIDGE = 1e-9
+_RIDGE, _NOISE = 1e-9, 0.15
 # Costs count operations of generated code, as `Program.operations` does.
 _STEP_COST, _STEP_COST_PER_VALUE, _PRODUCT_COST = 600, 25, 0.6
 
@@ -62,11 +62,7 @@ def estimate(
     `hints` gives, for a scale, rows that span directions worth a look, found by other means than these draws.
     """
     x, g = (a - a.mean(axis=1, keepdims=True) for a in (positions, gradients))
-    spread, steepness = (np.sqrt(np.einsum("cdv,cdv->v", a, a)) for a in (x, g))
-    # A constant gradient says nothing of scale, and neither does a chain that never moved.
-    scale = np.where(steepness > 0, np.sqrt(spread / steepness), spread / math.sqrt(x[..., 0].size))
-    informed = (scale > 1e-150) & (scale < 1e150)
-    scale = np.where(informed, scale, previous)
+    scale, informed = _scale(_squares(x), _squares(g), x[..., 0].size, previous)
     size = scale.size
     span = int(min((allowance / 40) ** (1 / 3), math.sqrt(allowance / (4 * size))))
     if size == 1 or span < min(size, 8):
@@ -90,9 +86,38 @@ def estimate(
             np.vstack([hinted[0] @ basis.T, directions[apart]]),
             np.append(hinted[1], stretches[apart]),
         )
-        noise = 0.15
-    kept = _worth_keeping(stretches, noise, size, cost)
+        noise = _NOISE
+    return stretched(scale, directions, stretches, cost, noise)
+
+
+def stretched(scale: Array, directions: Array, stretches: Array, cost: int, noise: float = _NOISE) -> Metric:
+    """With those of the directions that pay. The logarithm of a stretch may be off by `noise`."""
+    kept = _worth_keeping(stretches, noise, scale.size, cost)
     return Metric(scale, directions[kept], stretches[kept])
+
+
+def _squares(deviations: Array) -> Array:
+    return np.asarray(np.einsum("cdv,cdv->v", deviations, deviations))
+
+
+def _scale(spread: Array, steepness: Array, count: int, previous: Array) -> tuple[Array, Array]:
+    """From `count` squared deviations of each position and gradient, summed. Also which of them said anything."""
+    # A constant gradient says nothing of scale, and neither does a chain that never moved.
+    scale = np.sqrt(np.where(steepness > 0, np.sqrt(spread) / np.sqrt(steepness), spread / count))
+    informed = (scale > 1e-150) & (scale < 1e150)
+    return np.where(informed, scale, previous), informed
+
+
+def from_jumps(jumps: Array, previous: Array, watched: Array, positions: Array, gradients: Array) -> Metric:
+    """A diagonal from the summed squares of the changes in each position and gradient, which need no draws kept.
+
+    They understate the spread of a value that moves slowly, so those `watched` go by their draws.
+    """
+    count = positions[..., 0].size
+    scale, informed = _scale(jumps[0], jumps[1], 2 * count, previous)
+    spread, steepness = (_squares(a - a.mean(axis=1, keepdims=True)) for a in (positions, gradients))
+    scale[watched] = np.where(informed[watched], _scale(spread, steepness, count, scale[watched])[0], scale[watched])
+    return Metric.diagonal(scale)
 
 
 def dense(positions: Array, gradients: Array) -> Metric | None:

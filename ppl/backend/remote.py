@@ -66,7 +66,7 @@ def ppl_chunk(token: bytes, parcel: bytes | None, order: Order, snapshot: Snapsh
     chains = Chains(target, np.zeros(target.swept.size), [np.random.default_rng(0)])
     chains.restore(0, snapshot)
     leg, began = chains.begin(order), time.perf_counter()
-    with single_threaded(target.links), counting(target.links) as tally:
+    with single_threaded(), counting(target.links) as tally:
         chains.finish(leg)
     return _Done(chains.snapshot(0, settings=False), leg.outputs, tally.total, time.perf_counter() - began)
 

@@ -11,18 +11,37 @@ import numpy as np
 from ppl.ir.graph import Array
 
 _NUDGE, _MOST_ITERATIONS, _TOLERANCE = 1e-4, 30, 0.05
+_AT_ONCE = 2**20
 
 
-def ridges(gradients: Callable[[Array], Array], points: Array, scale: Array, shared: Array) -> Array:
-    """Rows that span the values `shared` and their ridges, in units of `scale`. H is the mean curvature at `points`."""
+Curvature = Callable[[Array], Array]
+
+
+def curvature(gradients: Callable[[Array], Array], points: Array, scale: Array) -> Curvature:
+    """What multiplies rows by H, the mean curvature at `points` in units of `scale`."""
     here = gradients(points)
 
-    def curved(rows: Array) -> Array:
+    def times(rows: Array) -> Array:
         lengths = np.linalg.norm(rows, axis=1, keepdims=True)
         moved = gradients(points + (_NUDGE * scale * rows / lengths)[:, None])
         return np.asarray((here - moved).mean(axis=1) * scale * lengths / _NUDGE)
 
-    found, residuals = np.zeros((2, len(shared), scale.size))
+    step = _AT_ONCE // points.size + 1
+    return lambda rows: np.concatenate([times(rows[k : k + step]) for k in range(0, len(rows), step)])
+
+
+def stretches(curved: Curvature, rows: Array) -> tuple[Array, Array]:
+    """The principal directions of H within the span of `rows`, and the width along each. It needs no draws."""
+    basis = np.linalg.qr(rows.T)[0].T
+    within = np.nan_to_num(curved(basis) @ basis.T, posinf=0, neginf=0)
+    values, vectors = np.linalg.eigh(0.5 * (within + within.T))
+    convex = values > 1e-14
+    return vectors.T[convex] @ basis, values[convex] ** -0.5
+
+
+def ridges(curved: Curvature, size: int, shared: Array) -> Array:
+    """Rows that span the values `shared` and their ridges."""
+    found, residuals = np.zeros((2, len(shared), size))
     residuals[np.arange(len(shared)), shared] = 1
     axes, ways, going = residuals.copy(), residuals.copy(), np.arange(len(shared))
     for _ in range(_MOST_ITERATIONS):

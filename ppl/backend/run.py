@@ -13,6 +13,7 @@ from ppl.analysis.lower import Layout
 from ppl.backend import approximate, crowds, smc
 from ppl.backend.assemble import Target, planned
 from ppl.backend.blas import single_threaded
+from ppl.backend.blocks import LONG
 from ppl.backend.build import Compiler
 from ppl.backend.callbacks import counting
 from ppl.backend.chains import Statistics
@@ -84,24 +85,25 @@ def check_run_fits(size: int, recorded: int, settings: Settings, *, stored: bool
             f"{settings.chains * settings.draws:,} draws of {recorded:,} values",
             "Pass store= to put them on disk, keep= to record fewer variables, or fewer draws with thin=.",
         )
-    rows = 3 * state.LEVELS + 2 * (settings.warmup or USUAL_LENGTH)
+    # A chain's state, its own rows and its longest window; and the rows that each thread works in.
+    window = 2 * (settings.warmup or USUAL_LENGTH) * (min(size, LONG) + len(state.STATISTICS))
+    threads = min(settings.cores, settings.chains)
     check_memory(
-        settings.chains * (rows * (size + len(state.STATISTICS)) + 1024),
+        settings.chains * ((state.OWN_ROWS + 5) * size + window + 1024) + threads * (state.LEVELS + 8) * size,
         f"{settings.chains:,} chains of {size:,} values, as they warm up,",
-        "Ask for fewer chains.",
+        "Ask for fewer chains or cores.",
     )
 
 
 @contextmanager
 def working(target: Target, settings: Settings, workers: "Workers | None" = None) -> Iterator[Job]:
-    threads = min(settings.cores, settings.chains)
     with (
-        single_threaded(target.links),
+        single_threaded(),
         Progress(0, settings.progress) as progress,
         counting(target.links) as tally,
-        ThreadPoolExecutor(threads, "ppl", tally.join) as pool,
+        ThreadPoolExecutor(settings.cores, "ppl", tally.join) as pool,
     ):
-        local = Local(progress.advance, pool, threads)
+        local = Local(progress.advance, pool, settings.cores)
         yield Job(target, settings, progress, workers.driver(local, tally) if workers else local, tally)
 
 

@@ -72,7 +72,10 @@ class _ScalarGauge:
 
 
 def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
-    """Set each effect's curvature and pull, and return the window in the new coordinates. No value changes."""
+    """Set each effect's curvature and pull, and return the window in the new coordinates. No value changes.
+
+    A window that only watched its block cannot be moved, so its effects lose their say in the metric.
+    """
     code = block.code
 
     def each(function: Function, points: Array) -> Array:
@@ -88,7 +91,8 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
         parts = [np.arange(block.size)[code.layout.part(name)] for name in code.scalar_effects]
         gauges.append(_ScalarGauge(list(code.scalar_effects.values()), parts, partial(each, code.probe)))
 
-    gradients, positions = partial(each, code.density), window.positions.copy()
+    gradients = partial(each, code.density)
+    positions = (block.position[:, None] if block.is_watched else window.positions).copy()
     before, recent = [gauge.values(positions) for gauge in gauges], positions[:, -1 : -3 * _POINTS_PER_CHAIN : -3]
     for settings in [gauge.measure(recent, gradients, chains.rngs[0]) for gauge in gauges]:
         for node, values in settings.items():
@@ -101,4 +105,6 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
     block.place(np.where(np.isfinite(positions[:, -1]), positions[:, -1], 0))
     for gauge in gauges:
         block.scales[:, gauge.part] = 1
-    return replace(window, positions=positions, gradients=gradients(positions))
+        if block.is_watched:
+            block.jumps[..., gauge.part] = 0
+    return window if block.is_watched else replace(window, positions=positions, gradients=gradients(positions))

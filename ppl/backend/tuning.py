@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from ppl.backend.blocks import Blocks, assign
 from ppl.backend.chains import Chains, Window
 from ppl.backend.kernels import state
 from ppl.backend.own_kernels import use_own_kernel
-from ppl.backend.ridges import ridges
+from ppl.backend.ridges import Curvature, curvature, ridges, stretches
 from ppl.backend.rows import map_rows
 from ppl.backend.standardize import restandardize
 from ppl.ir.graph import Array
@@ -84,12 +84,18 @@ class Tuner:
         self._most_steps = max(self._most_steps, window.statistics["n_steps"].mean())
         for company in (company for company in companies if company not in lost):
             positions, previous = window.positions[company], block.scales[company[0]]
-            if block.spec.smooth:
+            has_ridges = self._shared.size and len(companies) == 1
+            if block.is_watched:
+                jumps = reduce(np.add, (block.jumps[k] for k in company))
+                fitted = metric.from_jumps(jumps, previous, block.watched, positions, window.gradients[company])
+                if has_ridges:
+                    curved = self._curvature(block.position[:2], fitted.scale)
+                    found = stretches(curved, ridges(curved, block.size, self._shared))
+                    fitted = metric.stretched(fitted.scale, *found, block.cost)
+            elif block.spec.smooth:
                 # Fitting a metric may cost as much as some dozens of draws.
                 allowance = 60 * len(company) * self._most_steps * block.cost
-                hints = (
-                    partial(self._ridges, positions[:, -1:-9:-4]) if self._shared.size and len(companies) == 1 else None
-                )
+                hints = partial(self._ridges, positions[:, -1:-9:-4]) if has_ridges else None
                 fitted = metric.estimate(positions, window.gradients[company], previous, block.cost, allowance, hints)
             elif block.discrete:
                 fitted = spread.diagonal(positions - positions.mean(axis=1, keepdims=True), previous)
@@ -103,9 +109,12 @@ class Tuner:
             block.follow(chain, leader)
         block.records["adapted"] = 0
 
-    def _ridges(self, points: Array, scale: Array) -> Array:
+    def _curvature(self, points: Array, scale: Array) -> Curvature:
         gradients = partial(map_rows, self.block.code.density, work=int(self.chains.work[0]))
-        return ridges(gradients, points.reshape(-1, scale.size), scale, self._shared)
+        return curvature(gradients, points.reshape(-1, scale.size), scale)
+
+    def _ridges(self, points: Array, scale: Array) -> Array:
+        return ridges(self._curvature(points, scale), scale.size, self._shared)
 
     def _lost(self, window: Window, companies: list[list[int]]) -> list[list[int]]:
         """The companies in a local mode of negligible mass, by Laplace's estimate: density times volume.

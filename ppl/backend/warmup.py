@@ -59,6 +59,8 @@ class WarmUp:
             else:
                 self._run_for(self.length)
         self._limit_depth(DEEPEST_TREE)
+        for block in self.chains.blocks:
+            block.forget_jumps()
 
     def _run_for(self, length: int) -> None:
         share = length / USUAL_LENGTH

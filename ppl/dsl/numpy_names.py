@@ -112,6 +112,16 @@ def _take(x: Any, indices: Any, axis: int | None = None) -> Expr:
     return as_expr(x).ravel()[indices] if axis is None else _along(as_expr(x), axis, indices)
 
 
+def _roll(x: Expr, shift: Any, axis: Any = None) -> Expr:
+    if axis is None:
+        return _roll(x.ravel(), int(np.sum(shift)), 0).reshape(x.shape)
+    for steps, own in np.broadcast(shift, axis):
+        (own,) = _axes(x, int(own))
+        if cut := -int(np.fmod(steps, max(x.shape[own], 1))):
+            x = m.concatenate([_along(x, own, slice(cut, None)), _along(x, own, slice(cut))], own)
+    return x
+
+
 def _squeeze(x: Expr, axis: Any = None) -> Expr:
     axes = [k for k, length in enumerate(x.shape) if length == 1] if axis is None else _axes(x, axis)
     if any(x.shape[k] != 1 for k in axes):
@@ -171,6 +181,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "expand_dims": lambda x, axis: _along(x, axis, None, np.size(axis)),
     "flip": lambda x, axis=None: _along(x, axis, slice(None, None, -1)),
     "take": _take,
+    "roll": _roll,
     "broadcast_to": _broadcast_to,
     "full_like": _full_like,
     "zeros_like": partial(_full_like, fill_value=0),

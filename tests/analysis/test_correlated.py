@@ -11,11 +11,9 @@ from ppl.analysis.lower import Layout
 from ppl.analysis.unconstrain import transforms
 from ppl.backend import build
 from ppl.backend.blas import single_threaded
-from ppl.backend.callbacks import Link
 from ppl.backend.dispatch import dispatch
 from ppl.backend.samplers import read_method
 from ppl.dsl.model import statements
-from ppl.ir.dense import CHOLESKY, Dense
 from ppl.ir.graph import walk
 from ppl.ir.interpret import evaluate
 from tests.analysis.test_gaussian import Case, check_identities
@@ -275,11 +273,10 @@ def test_blas_keeps_to_one_thread_while_chains_run():
     def threads():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
 
-    links = [Link(0, Dense(CHOLESKY, 1, 50, 0, 0))]
     with threadpool_limits(2, "blas"):
         before = threads()
-        with single_threaded(links):
-            with single_threaded(links):
+        with single_threaded():
+            with single_threaded():
                 pass
             assert threads() <= {1}
         assert threads() == before

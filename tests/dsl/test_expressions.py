@@ -44,6 +44,7 @@ CASES = [
     np.stack([v, c], -1); np.concatenate([v, c, [1]]); np.concatenate([M, M], axis=1); np.concatenate([M, v], axis=None)
     np.column_stack([v, c]); np.hstack([s, v]); np.hstack([M, M]); np.vstack([v, M]); np.append(0, v)
     np.transpose(T, (1, 0, 2)); np.reshape(M, (3, 2)); np.expand_dims(M, -1); np.squeeze(M[None]); np.flip(M, 1)
+    np.roll(M, 1); np.roll(T, (1, -2), (0, -1)); np.roll(M, -7, 1); np.roll(v, 0)
     np.flip(M); np.swapaxes(T, 0, 1); np.take(M, i, axis=1); np.take(M, i); np.zeros_like(M); np.ones_like(v)
     np.broadcast_to(v, (2, 3)); np.linalg.norm(v); np.linalg.norm(M, axis=1); np.add.reduce(M); np.add.accumulate(v)
     np.logaddexp.reduce(M, axis=1); sp.xlogy(c, v); np.isfinite(v); np.isnan(v); np.arcsinh(1e200 * v)

@@ -15,7 +15,6 @@ from ppl.backend.codegen.loops import emit
 from ppl.ir.graph import Array
 from ppl.ir.plates import Call, Program
 
-_PARAMETERS = ", ".join(f"ptr noalias %{name}" for name in ("input", "output", "constants", "work"))
 _LOCK = threading.Lock()
 # A long recurrence keeps thousands of values alive for its gradient, and LLVM's better register allocator
 # then takes quadratic time, only to spill them all.
@@ -32,6 +31,7 @@ class Function:
     input_size: int
     output_size: int
     operations: int
+    slabs: int  # the most threads that one call can use
     engine: "Module"  # owns the machine code
     links: tuple[Link, ...]
 
@@ -67,11 +67,9 @@ def compile_programs(
 ) -> list[Function]:
     links = links or {}
     called = {call: link.address for call, link in links.items()}
-    emitted = [emit(program, lanes or host_lanes(), called) for program in programs]
+    emitted = [emit(f"f{k}", program, lanes or host_lanes(), called) for k, program in enumerate(programs)]
     declarations = dict.fromkeys(line for code in emitted for line in code.declarations)
-    functions = [
-        f"define double @f{k}({_PARAMETERS}) nounwind alignstack(64) {{\n{c.body}\n}}" for k, c in enumerate(emitted)
-    ]
+    functions = [function for code in emitted for function in code.functions]
     engine = compile_module("\n".join([*declarations, *functions]))
     addresses = [engine.address(f"f{k}") for k in range(len(programs))]
     return [
@@ -82,6 +80,7 @@ def compile_programs(
             p.input.size,
             p.output.size,
             p.operations,
+            code.slabs,
             engine,
             tuple(map(links.__getitem__, p.calls())),
         )

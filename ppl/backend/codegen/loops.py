@@ -1,255 +1,142 @@
-"""A program of plates as one LLVM function."""
+"""A program of plates as an LLVM function, with one more for the slabs of each large plate."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
-from ppl.backend.codegen import scalar
+from ppl.backend import abi
+from ppl.backend.codegen import slabs
 from ppl.backend.codegen.builder import Builder, Value
 from ppl.backend.codegen.carry import Carried
-from ppl.backend.codegen.memory import LARGEST_LITERAL, Memory, in_register
+from ppl.backend.codegen.memory import Memory, in_register
+from ppl.backend.codegen.nest import Nest
 from ppl.backend.codegen.schedule import schedule
-from ppl.backend.codegen.vectormath import at_least
+from ppl.backend.kernels import entry
 from ppl.ir.graph import Array
-from ppl.ir.plates import Access, Assignment, Buffer, Call, Loop, Mode, Plate, Program, Step, Store, dense_strides
+from ppl.ir.plates import Access, Buffer, Call, Loop, Plate, Program
 
-_IDENTITY: dict[Mode, float] = {"set": 0.0, "add": 0.0, "max": -math.inf}
-_WIDEST = 16
+_POINTERS = ("input", "output", "constants", "work")
+_PARAMETERS = ", ".join(f"ptr noalias %{name}" for name in _POINTERS)
+_ZEROED_ALONE = 2**17
 
 
 @dataclass(frozen=True)
 class Emitted:
-    body: str
+    """`slabs` is the most threads that it can use."""
+
+    functions: list[str]
     declarations: tuple[str, ...]
     constants: Array
     work_size: int
+    slabs: int
 
 
-def emit(program: Program, lanes: int, addresses: Mapping[Call, int]) -> Emitted:
-    """The body of a function with the signature in `abi`."""
-    builder = Builder()
-    memory = Memory(builder, program, addresses)
-    registers: dict[Buffer, Value] = {}
+def emit(name: str, program: Program, lanes: int, addresses: Mapping[Call, int]) -> Emitted:
+    """The function `name` has the signature in `abi`."""
+    emitter = _Emitter(name, Memory(builder := Builder(), program, addresses), lanes)
+    memory = emitter.memory
     builder.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
-    _zero(memory, Value(builder, "%output", "ptr"), program.output.size)
-    _zero(memory, Value(builder, "%work", "ptr"), memory.zeroed_size)
-    _emit_each(program.plates, memory, registers, lanes)
-    builder.effect(f"ret {registers.get(program.result, builder.literal(0))}")
-    return Emitted(builder.body(), tuple(builder.declarations), memory.constants(), memory.work_size)
+    emitter.zero("output", 0, program.output.size)
+    emitter.zero("work", abi.BOARD, memory.zeroed_size)
+    emitter.each(program.plates)
+    builder.effect(f"ret {emitter.registers.get(program.result, builder.literal(0))}")
+    functions = [*emitter.functions, _defined(name, _PARAMETERS, builder)]
+    return Emitted(functions, tuple(builder.declarations), memory.constants(), memory.work_size, emitter.slabs)
 
 
-def _zero(memory: Memory, pointer: Value, size: int) -> None:
-    if size:
-        memory.builder.effect(f"call void @llvm.memset.p0.i64({pointer}, i8 0, {memory.integer(size) * 8}, i1 false)")
+def _defined(name: str, parameters: str, builder: Builder) -> str:
+    return f"define double @{name}({parameters}) nounwind alignstack(64) {{\n{builder.body()}\n}}"
 
 
-def _emit_each(
-    parts: Sequence[Plate | Loop],
-    memory: Memory,
-    registers: dict[Buffer, Value],
-    lanes: int,
-    carried: Carried | None = None,
-) -> None:
-    for part in parts:
-        if isinstance(part, Plate):
-            _Nest(memory, registers, schedule(part, lanes), lanes, carried).emit()
-            continue
-        b, length, outside = memory.builder, memory.integer(part.length), dict(memory.inside)
-        inner = Carried(memory, part)
+class _Emitter:
+    def __init__(self, name: str, memory: Memory, lanes: int) -> None:
+        self.name, self.memory, self.lanes = name, memory, lanes
+        self.registers: dict[Buffer, Value] = {}
+        self.functions: list[str] = []
+        self.slabs = 1
+
+    def zero(self, space: str, start: int, size: int) -> None:
+        memory = self.memory
+        if size > _ZEROED_ALONE:
+            with self._for_each_slab(bounds := slabs.even_bounds(size), [len(bounds)]) as (_, first, length):
+                self._clear(memory.builder.element(memory.pointer(space, start), first), length)
+        elif size:
+            self._clear(memory.pointer(space, start), memory.integer(size))
+
+    def _clear(self, pointer: Value, size: Value) -> None:
+        self.memory.builder.effect(f"call void @llvm.memset.p0.i64({pointer}, i8 0, {size * 8}, i1 false)")
+
+    def each(self, parts: Sequence[Plate | Loop], carried: Carried | None = None) -> None:
+        for part in parts:
+            if isinstance(part, Loop):
+                self._loop(part)
+                continue
+            self._lower_maxima(part)
+            plate = schedule(part, self.lanes)
+            if not carried and (found := slabs.cut(plate)):
+                self._by_slabs(found)
+            else:
+                Nest(self.memory, self.registers, plate, self.lanes, carried).emit()
+
+    def _lower_maxima(self, plate: Plate) -> None:
+        memory, b = self.memory, self.memory.builder
+        for buffer in (store.access.buffer for store in plate.stores if store.mode == "max"):
+            if not in_register(buffer):
+                with b.loop(memory.integer(buffer.size)) as counter:
+                    b.store(b.literal(-math.inf), b.element(memory.buffer(buffer), counter))
+
+    def _loop(self, loop: Loop) -> None:
+        memory = self.memory
+        b, length, outside = memory.builder, memory.integer(loop.length), dict(memory.inside)
+        inner = Carried(memory, loop)
         with b.loop(length) as counter:
             inner.begin_step()
-            memory.counters[part.name] = length - 1 - counter if part.backwards else counter
-            for buffer in filter(memory.starts.__contains__, part.own):
+            memory.counters[loop.name] = length - 1 - counter if loop.backwards else counter
+            for buffer in filter(memory.starts.__contains__, loop.own):
                 memory.inside[buffer] = b.anew(memory.buffer(buffer))
-                _zero(memory, memory.inside[buffer], 0 if buffer in memory.unzeroed else buffer.size)
-            _emit_each(part.body, memory, registers, lanes, inner)
+                if buffer.size and buffer not in memory.unzeroed:
+                    self._clear(memory.inside[buffer], memory.integer(buffer.size))
+            self.each(loop.body, inner)
         memory.inside = outside
         inner.finish()
-        for buffer in part.own:
-            registers.pop(buffer, None)
+        for buffer in loop.own:
+            self.registers.pop(buffer, None)
 
+    def _by_slabs(self, cut: slabs.Slabs) -> None:
+        memory, b = self.memory, self.memory.builder
+        read = dict.fromkeys(s.buffer for s in cut.plate.steps if isinstance(s, Access) and s.buffer in self.registers)
+        # The slabs find the registers that they read in the room, before the copies.
+        places = {buffer: memory.room + k for k, buffer in enumerate(read)}
+        memory.starts[cut.copies] = memory.room + -(-len(read) // 8) * 8
+        memory.work_size = max(memory.work_size, memory.starts[cut.copies] + cut.copies.size)
+        for buffer, place in places.items():
+            b.store(self.registers[buffer], memory.pointer("work", place))
+        with self._for_each_slab(cut.bounds, cut.phases) as (slab, first, length):
+            inner, size = memory.builder, memory.integer(cut.own.size)
+            registers = {buffer: inner.load(memory.pointer("work", place)) for buffer, place in places.items()}
+            memory.inside[cut.own] = inner.element(memory.buffer(cut.copies), slab * size)
+            self._clear(memory.inside[cut.own], size)
+            Nest(memory, registers, cut.plate, self.lanes, only={cut.axis: (first, length)}).emit()
+        # The room is used again, so what was read of it before must not stand for these reads.
+        memory.inside[cut.copies] = b.anew(memory.buffer(cut.copies))
+        for total in cut.totals:
+            Nest(memory, self.registers, schedule(total, self.lanes), self.lanes).emit()
 
-def _combine(mode: Mode, old: Value, new: Value) -> Value:
-    return new if mode == "set" else old + new if mode == "add" else at_least(old, new)
-
-
-@dataclass(frozen=True)
-class _Index:
-    """The position in each open loop. On the last axis that is the first of `lanes` elements.
-
-    In the last vector of a row, only `valid` lanes are inside it.
-    """
-
-    counters: tuple[Value, ...]
-    lanes: int = 1
-    valid: Value | None = None
-    lane: int = 0
-
-
-class _Nest:
-    """The loops of one plate."""
-
-    def __init__(
-        self, memory: Memory, registers: dict[Buffer, Value], plate: Plate, lanes: int, carried: Carried | None
-    ) -> None:
-        self.carried = carried
-        self.builder, self.memory, self.registers, self.plate = memory.builder, memory, registers, plate
-        self.rank = len(plate.shape)
-        self.lanes = 1 if plate.sequential or not plate.shape else self._width(lanes)
-        self.accumulators: dict[Store, Value] = {}
-        self.values: list[Value] = []
-
-    def _width(self, lanes: int) -> int:
-        """Several vectors at a time keep the processor busy through the long dependent chains of exp and log."""
-        length = self.plate.shape[-1]
-        direct = all(self._contiguous(a) or not a.varies(-1) for a in self.plate.accesses())
-        widest = min(4 * lanes, _WIDEST) if direct else min(2 * lanes, _WIDEST // 2)
-        while 2 * lanes <= widest and length >= 12 * lanes:
-            lanes *= 2
-        return min(lanes, 1 << (length - 1).bit_length())
-
-    @staticmethod
-    def _contiguous(access: Access) -> bool:
-        return access.strides[-1] == 1 and not access.gathers(-1)
-
-    def emit(self) -> None:
-        for store in self.plate.stores:
-            buffer = store.access.buffer
-            if store.mode == "max" and not in_register(buffer):
-                with self.builder.loop(self.memory.integer(buffer.size)) as counter:
-                    pointer = self.builder.element(self.memory.buffer(buffer), counter)
-                    self.builder.store(self.builder.literal(-math.inf), pointer)
-        self._loops(())
-
-    def _loops(self, counters: tuple[Value, ...]) -> None:
-        b, depth = self.builder, len(counters)
-        if depth == self.rank:
-            return self._body(_Index(counters))
-        # A store whose address no inner loop moves adds up in a register.
-        opened = [
-            store
-            for store in self.plate.stores
-            if store not in self.accumulators and not any(map(store.access.varies, range(depth, self.rank)))
-        ]
-        for store in opened:
-            self.accumulators[store] = b.variable(b.splat(b.literal(_IDENTITY[store.mode]), self.lanes))
-        if depth == self.rank - 1 and self.lanes > 1:
-            self._vector_loop(counters)
-        else:
-            length = self.memory.integer(self.plate.shape[depth])
-            with b.loop(length) as counter:
-                self._loops((*counters, length - 1 - counter if self.plate.sequential < 0 else counter))
-        for store in opened:
-            total = b.reload(self.accumulators.pop(store), lanes=self.lanes)
-            while total.lanes > 1:
-                half = total.lanes // 2
-                total = _combine(store.mode, b.shuffle(total, range(half)), b.shuffle(total, range(half, 2 * half)))
-            self._write(store, total, _Index(counters))
-        return None
-
-    def _vector_loop(self, counters: tuple[Value, ...]) -> None:
-        b, lanes, length = self.builder, self.lanes, self.plate.shape[-1]
-        if length <= LARGEST_LITERAL:
-            whole, valid = (b.literal(n, "i64") for n in (length - length % lanes, length % lanes))
-        else:
-            whole = b.binary("and", self.memory.integer(length) - 1, -lanes)
-            valid = self.memory.integer(length) - whole
-        if whole.name != "0":
-            with b.loop(whole, lanes) as counter:
-                self._body(_Index((*counters, counter), lanes))
-        if valid.name != "0":
-            self._body(_Index((*counters, whole), lanes, valid))
-
-    def _body(self, index: _Index) -> None:
-        self.values = []
-        for step in self.plate.steps:
-            self.values.append(self._step(step, index))
-        for store in self.plate.stores:
-            value = self.builder.splat(self.values[store.source], index.lanes)
-            if store in self.accumulators:
-                self._update(self.accumulators[store], store.mode, value, index)
-            else:
-                self._write(store, value, index)
-
-    def _step(self, step: Step, index: _Index) -> Value:
-        b = self.builder
-        if isinstance(step, Assignment):
-            return scalar.emit(b, step.formula, {symbol: self.values[k] for symbol, k in step.operands.items()})
-        if isinstance(step, np.ndarray):
-            if step.size == 1:
-                return self.memory.scalar(step.item())
-            pointer = b.element(self.memory.array(step), self._offset(dense_strides(step.shape), index))
-            return b.load(pointer, lanes=index.lanes if step.shape[-1] > 1 else 1)
-        if isinstance(step, Call):
-            pointers = (
-                self._address(step.source, index),
-                self.memory.array(step.table),
-                *(self._address(access, index) for access in (step.target, *step.adjoints)),
-            )
-            b.effect(f"call void {self.memory.function(step).name}({', '.join(map(str, pointers))})")
-            return b.literal(0)
-        if in_register(step.buffer):
-            return self.registers.get(step.buffer, b.literal(0))
-        if index.lanes == 1 or not step.varies(-1):
-            loaded = b.load(self._address(step, index))
-            return self.carried.read(step, loaded) if self.carried else loaded
-        if self._contiguous(step):
-            return b.load(self._address(step, index), lanes=index.lanes)
-        return b.pack([b.load(self._address(step, lane)) for lane in self._each_lane(index)])
-
-    def _write(self, store: Store, value: Value, index: _Index) -> None:
-        b, access = self.builder, store.access
-        if in_register(access.buffer):
-            old = self.registers.get(access.buffer)
-            self.registers[access.buffer] = value if old is None else _combine(store.mode, old, value)
-        elif self.carried and self.carried.takes(store, value):
-            return
-        elif index.lanes == 1 or self._contiguous(access):
-            self._update(self._address(access, index), store.mode, value, index)
-        else:
-            value = self._masked(value, _IDENTITY[store.mode], index)
-            # Lanes past the end share the last element's address; going backwards, the real one is set last.
-            for lane, at in reversed(list(enumerate(self._each_lane(index)))):
-                self._update(self._address(access, at), store.mode, b.extract(value, lane), at)
-
-    def _update(self, pointer: Value, mode: Mode, value: Value, index: _Index) -> None:
-        old = self.builder.reload(pointer, lanes=index.lanes)
-        self.builder.store(self._masked(_combine(mode, old, value), old, index), pointer)
-
-    def _masked(self, value: Value, otherwise: Value | float, index: _Index) -> Value:
-        if index.valid is None:
-            return value
-        b = self.builder
-        numbers = Value(b, f"<{', '.join(f'i64 {lane}' for lane in range(index.lanes))}>", "i64", index.lanes)
-        return b.select(b.binary("icmp slt", numbers, index.valid, "i1"), value, otherwise)
-
-    def _each_lane(self, index: _Index) -> list[_Index]:
-        *outer, first = index.counters
-        steps: list[Value | float] = list(range(index.lanes))
-        if index.valid is not None:
-            steps = [self.builder.intrinsic("smin", index.valid - 1, step) for step in steps]
-        return [_Index((*outer, first + step), lane=lane) for lane, step in enumerate(steps)]
-
-    def _offset(self, strides: tuple[int, ...], index: _Index, start: int = 0) -> Value:
-        offset = self.memory.integer(start)
-        for counter, stride in zip(index.counters, strides, strict=False):
-            if stride and counter.name != "0":
-                term = counter if stride == 1 else counter * self.memory.integer(stride)
-                offset = term if offset.name == "0" else offset + term
-        return offset
-
-    def _address(self, access: Access, index: _Index) -> Value:
-        b = self.builder
-        pointer = b.element(self.memory.buffer(access.buffer), self._offset(access.strides, index, access.start))
-        if access.computed is not None:
-            position, last = self.values[access.computed[0]], self.memory.scalar(access.computed[1] - 1.0)
-            held = b.select(position > 0.0, b.select(position < last, position, last), 0.0)
-            pointer = b.element(pointer, b.cast("sext", b.extract(b.cast("fptosi", held, "i32"), index.lane), "i64"))
-        if access.table is None:
-            return pointer
-        entry = b.element(
-            self.memory.array(access.table), self._offset(dense_strides(access.table.shape), index), "i32"
+    @contextmanager
+    def _for_each_slab(self, bounds: Array, phases: list[int]) -> Iterator[tuple[Value, Value, Value]]:
+        """What is emitted within is a function of a slab's number, start and length, which is called for each."""
+        memory, outer, name = self.memory, self.memory.builder, f"{self.name}.{len(self.functions)}"
+        memory.builder = b = Builder()
+        b.declarations, slab = outer.declarations, Value(b, "%slab", "i64")
+        first, length = (
+            b.cast("sext", b.load(b.element(memory.array(bounds), slab * 2 + k, "i32"), "i32"), "i64") for k in range(2)
         )
-        return b.element(pointer, b.cast("sext", b.load(entry, "i32"), "i64"))
+        yield slab, first, length
+        b.effect("ret double 0.0")
+        memory.builder = outer
+        self.functions.append(_defined(name, f"{_PARAMETERS}, i64 %slab", b))
+        share, pointers = memory.function(entry.share().address), ", ".join(f"ptr %{each}" for each in _POINTERS)
+        for start, stop in zip([0, *phases], phases, strict=False):
+            outer.effect(f"call void {share.name}({pointers}, ptr @{name}, i64 {start}, i64 {stop})")
+            self.slabs = max(self.slabs, stop - start)

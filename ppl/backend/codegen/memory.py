@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ppl.backend import abi
+from ppl.backend.codegen import slabs
 from ppl.backend.codegen.builder import Builder, Value
 from ppl.ir.graph import Array
 from ppl.ir.plates import Buffer, Call, Program, flattened
@@ -43,14 +44,18 @@ class Memory:
         used = dict.fromkeys(access.buffer.root for plate in plates for access in plate.accesses())
         scratch = [buffer for buffer in used if buffer.space == "work" and not in_register(buffer)]
         self.starts: dict[Buffer, int] = {}
-        self.work_size = self.zeroed_size = 0
+        # A thread that rewrites the doubles past one buffer must not meet another that writes the next.
+        is_large = program.operations >= slabs.LARGE
+        self.room, self.zeroed_size = abi.BOARD, 0
         for buffer in sorted(scratch, key=lambda buffer: (buffer in unzeroed, buffer.size)):
-            self.starts[buffer] = self.work_size
-            self.work_size += _rounded(buffer.size)
+            self.starts[buffer] = self.room
+            self.room += _rounded(buffer.size) + slabs.WIDEST * is_large
             if buffer not in unzeroed:
-                self.zeroed_size = self.work_size
+                self.zeroed_size = self.room - abi.BOARD
+        # The room for slabs comes last. It is always given in full, so that a part of a program never needs more work.
+        self.work_size = self.room + (slabs.ROOM + 4096) * is_large
 
-    def _pointer(self, name: str, offset: int = 0) -> Value:
+    def pointer(self, name: str, offset: int = 0) -> Value:
         return self.builder.element(Value(self.builder, f"%{name}", "ptr"), self.integer(offset, name))
 
     def _number(self, value: np.generic, kind: str, role: str = "") -> Value:
@@ -62,8 +67,8 @@ class Memory:
         """Numbers share a slot only within a `role`, or the code would change when an offset met a length."""
         return self.builder.literal(n, "i64") if abs(n) <= LARGEST_LITERAL else self._number(np.int64(n), "i64", role)
 
-    def function(self, call: Call) -> Value:
-        return self._number(np.int64(self.addresses[call]), "ptr", "function")
+    def function(self, address: int) -> Value:
+        return self._number(np.int64(address), "ptr", "function")
 
     def scalar(self, x: float) -> Value:
         return self.builder.literal(x) if x in _LITERALS else self._number(np.float64(x), "double")
@@ -74,7 +79,7 @@ class Memory:
         if key not in self.arrays:
             self.arrays[key] = (self.arrays_size, values)
             self.arrays_size += _rounded(-(-values.nbytes // 8))
-        return self._pointer("constants", self.arrays[key][0])
+        return self.pointer("constants", self.arrays[key][0])
 
     def buffer(self, buffer: Buffer) -> Value:
         if buffer in self.inside:
@@ -84,8 +89,8 @@ class Memory:
                 self.buffer(buffer.parent), self.counters[buffer.loop] * self.integer(buffer.step)
             )
         if buffer.space == "given":
-            return self._pointer("work", -abi.state_room(buffer.size))
-        return self._pointer(buffer.space, self.starts.get(buffer, 0))
+            return self.pointer("work", -abi.state_room(buffer.size))
+        return self.pointer(buffer.space, self.starts.get(buffer, 0))
 
     def constants(self) -> Array:
         """The block that the `constants` pointer points at. Its single numbers lie before this view."""

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import row
-from ppl.backend.kernels.native import doubles, kernel
-from ppl.backend.kernels.state import POINT, PREVIOUS, SLICE
+from ppl.backend.kernels.native import doubles, integers, kernel, shift
+from ppl.backend.kernels.passes import row
+from ppl.backend.kernels.state import JUMPS, POINT, PREVIOUS, SLICE
 
 
 @kernel
@@ -33,3 +33,17 @@ def adapt_scale(block: Any) -> None:
             ratio = moved / (abs(point[n + i] - previous[n + i]) * scale[i] * scale[i])
             limit = 1e4 if ratio < math.inf else 4.0
             scale[i] *= max(min(ratio, limit), 1e-8) ** 0.15
+
+
+@kernel
+def watch(block: Any, draw: int, tuning: bool) -> None:
+    """Record some values of a block that is too long to record whole, and add up how far all of them have jumped."""
+    n, count, watched = block.stride, block.watching, integers(block.watched)
+    point, previous, jumps = row(block, POINT), row(block, PREVIOUS), row(block, JUMPS)
+    out = shift(doubles(block.trace), draw * 2 * count)
+    for i in range(count):
+        out[i], out[count + i] = point[watched[i]], point[n + watched[i]]
+    started = not math.isnan(previous[0])
+    for i in range(2 * n * tuning):
+        jump, previous[i] = point[i] - previous[i], point[i]
+        jumps[i] += jump * jump if started else 0.0

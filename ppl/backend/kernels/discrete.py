@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import row
 from ppl.backend.kernels.metropolis import density_at
 from ppl.backend.kernels.native import Pointer, doubles
+from ppl.backend.kernels.passes import row
 from ppl.backend.kernels.state import LOWER, POINT, UPPER
 from ppl.backend.kernels.stream import normal, uniform
 

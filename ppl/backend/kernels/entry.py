@@ -12,7 +12,7 @@ import numba
 from numba import types
 from numba.core import event
 
-from ppl.backend.kernels import discrete, ensemble, lookahead, metropolis, slicing, state, sweep
+from ppl.backend.kernels import discrete, ensemble, lookahead, metropolis, passes, slicing, state, sweep, team
 from ppl.backend.kernels.eliminate import eliminate
 from ppl.backend.kernels.native import WORDS
 from ppl.backend.kernels.state import BLOCK, CHAIN
@@ -78,6 +78,23 @@ def advance() -> Any:
 def map_rows() -> Any:
     signature = (types.UniTuple(types.intp, 9),)
     return _compile(numba.njit, signature, sweep.map_rows, nogil=True).get_overload(signature)
+
+
+@cache
+def share() -> Any:
+    """`team.share` as a C function."""
+    return _compile(numba.cfunc, types.void(*[types.intp] * 7), team.share)
+
+
+@cache
+def slab() -> Any:
+    return _compile(numba.cfunc, types.void(*[types.intp] * 5), passes.slab)
+
+
+@cache
+def assist() -> Any:
+    signature = (types.UniTuple(types.intp, 5),)
+    return _compile(numba.njit, signature, team.assist, nogil=True).get_overload(signature)
 
 
 def as_transition(function: Any) -> Any:

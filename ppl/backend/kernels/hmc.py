@@ -3,8 +3,9 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, draw_momentum, leapfrog, row
-from ppl.backend.kernels.native import Pointer, copy, kernel
+from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, draw_momentum, leapfrog
+from ppl.backend.kernels.native import Pointer, kernel
+from ppl.backend.kernels.passes import copy_rows, row
 from ppl.backend.kernels.state import FRONT, POINT
 from ppl.backend.kernels.stream import uniform
 
@@ -38,7 +39,7 @@ def _trajectory(block: Any, rng: Pointer, jitter: float) -> None:
     chance = math.exp(min(-error, 0.0))
     block.acceptance += chance / block.repeats
     if uniform(rng) < chance:
-        copy(front, row(block, POINT), 2 * block.stride)
+        copy_rows(block, front, row(block, POINT), 2)
         block.log_density, block.energy = log_density, start + error
 
 

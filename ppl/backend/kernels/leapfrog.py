@@ -5,17 +5,13 @@ Positions and gradients stay in the model's coordinates; momenta and forces are 
 
 from typing import Any
 
-from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, shift, splat, store, total
+from ppl.backend.kernels.native import WIDTH, Pointer, call, doubles, inlined, kernel, load, shift, splat, store, total
+from ppl.backend.kernels.passes import copy_rows, kick, row, stride
 from ppl.backend.kernels.state import DENSE, FRONT, POINT, SCRATCH
 from ppl.backend.kernels.stream import fill_normal
 
 # The energy error past which a trajectory has diverged.
 DIVERGENCE = 1000.0
-
-
-@kernel
-def row(block: Any, index: int) -> Pointer:
-    return shift(doubles(block.vectors), index * block.stride)
 
 
 @kernel
@@ -59,14 +55,11 @@ def rotate(block: Any, source: Pointer, target: Pointer) -> None:
 
 
 @kernel
-def set_force(block: Any, end: Pointer) -> None:
-    n, scale = block.stride, doubles(block.scale)
-    gradient, force = shift(end, n), shift(end, 3 * n)
-    scaled = row(block, SCRATCH) if block.rank else force
+def _set_force(block: Any, end: Pointer) -> None:
+    n, scale, scaled = block.stride, doubles(block.scale), row(block, SCRATCH)
     for i in range(0, n, WIDTH):
-        store(scaled, i, load(scale, i) * load(gradient, i))
-    if block.rank:
-        rotate(block, scaled, force)
+        store(scaled, i, load(scale, i) * load(end, n + i))
+    rotate(block, scaled, shift(end, 3 * n))
 
 
 @kernel
@@ -80,14 +73,12 @@ def draw_momentum(block: Any, rng: Pointer) -> None:
 def depart(block: Any) -> float:
     """Put the block's point at the FRONT end, beside the momentum that is there, and return the energy."""
     front = row(block, FRONT)
-    copy(row(block, POINT), front, 2 * block.stride)
-    set_force(block, front)
-    return kick(front, block.stride, 0.0) - block.log_density
+    copy_rows(block, row(block, POINT), front, 2)
+    return _arrive(block, front, 0.0) - block.log_density
 
 
-@kernel
-def kick(end: Pointer, n: int, time: float) -> float:
-    """Let the force act on the momentum, and return the kinetic energy."""
+@inlined
+def _rotated_kick(end: Pointer, n: int, time: float) -> float:
     momentum, force = shift(end, 2 * n), shift(end, 3 * n)
     squares = splat(0.0)
     for i in range(0, n, WIDTH):
@@ -97,12 +88,18 @@ def kick(end: Pointer, n: int, time: float) -> float:
 
 
 @kernel
-def _drift(block: Any, end: Pointer, time: float) -> None:
-    n, scale = block.stride, doubles(block.scale)
-    velocity = shift(end, 2 * n)
-    if block.rank:
-        rotate(block, velocity, row(block, SCRATCH))
-        velocity = row(block, SCRATCH)
+def _arrive(block: Any, end: Pointer, time: float) -> float:
+    """Let a new gradient act on the momentum, and return the kinetic energy."""
+    if not block.rank:
+        return kick(block, end, time)
+    _set_force(block, end)
+    return _rotated_kick(end, block.stride, time)
+
+
+@inlined
+def _rotated_drift(block: Any, end: Pointer, time: float) -> None:
+    n, scale, velocity = block.stride, doubles(block.scale), row(block, SCRATCH)
+    rotate(block, shift(end, 2 * n), velocity)
     for i in range(0, n, WIDTH):
         store(end, i, load(end, i) + splat(time) * load(scale, i) * load(velocity, i))
 
@@ -110,13 +107,18 @@ def _drift(block: Any, end: Pointer, time: float) -> None:
 @kernel
 def leapfrog(block: Any, end: Pointer, step: float, steps: int) -> tuple[float, float]:
     """Move an end by some steps. Returns its log density and its energy, which only the last step computes."""
-    n, log_density = block.stride, 0.0
-    for k in range(steps):
-        kick(end, n, step if k else 0.5 * step)
-        _drift(block, end, step)
-        if k < steps - 1:
-            call(block.force, end, shift(end, n), block.force_constants, block.work)
+    n, k = block.stride, 0
+    while True:
+        if block.rank:
+            _rotated_kick(end, n, step if k else 0.5 * step)
+            _rotated_drift(block, end, step)
         else:
-            log_density = call(block.density, end, shift(end, n), block.density_constants, block.work)
-        set_force(block, end)
-    return log_density, kick(end, n, 0.5 * step) - log_density
+            stride(block, end, step if k else 0.5 * step, step)
+        k += 1
+        if k >= steps or block.abandoned:
+            break
+        call(block.force, end, shift(end, n), block.force_constants, block.work)
+        if block.rank:
+            _set_force(block, end)
+    log_density = call(block.density, end, shift(end, n), block.density_constants, block.work)
+    return log_density, _arrive(block, end, 0.5 * step) - log_density

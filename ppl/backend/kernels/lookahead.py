@@ -7,8 +7,9 @@ import math
 from typing import Any
 
 from ppl.backend.kernels.hmc import length
-from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, draw_momentum, leapfrog, row
+from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, draw_momentum, leapfrog
 from ppl.backend.kernels.native import Pointer, copy, shift
+from ppl.backend.kernels.passes import row
 from ppl.backend.kernels.state import CENTRE, FRONT, LEVELS, POINT
 from ppl.backend.kernels.stream import uniform
 

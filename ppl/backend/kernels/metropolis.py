@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import combine_rows, rotate, row
+from ppl.backend.kernels.leapfrog import combine_rows, rotate
 from ppl.backend.kernels.native import WIDTH, Pointer, call, copy, doubles, kernel, load, splat, store, total
 from ppl.backend.kernels.noise import log_gamma
+from ppl.backend.kernels.passes import row
 from ppl.backend.kernels.state import CANDIDATE, CENTRE, INNER, POINT, SCRATCH
 from ppl.backend.kernels.stream import fill_normal, uniform
 

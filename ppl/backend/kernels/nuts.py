@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, leapfrog, row
-from ppl.backend.kernels.native import WIDTH, Pointer, copy, kernel, load, shift, splat, store, total
-from ppl.backend.kernels.state import BACK, CANDIDATE, FRONT, INNER, LEVELS, PARTIAL, POINT, TOTAL
+from ppl.backend.kernels.leapfrog import DIVERGENCE, depart, leapfrog
+from ppl.backend.kernels.native import Pointer, kernel, shift
+from ppl.backend.kernels.passes import copy_rows, merge, row
+from ppl.backend.kernels.state import BACK, CANDIDATE, FRONT, INNER, LEVELS, POINT, TOTAL
 from ppl.backend.kernels.stream import uniform
 
 # Weights are relative to the start. Only a chain still falling towards the posterior can gain this much.
@@ -13,47 +14,23 @@ _LARGEST_LOG_WEIGHT = 600.0
 
 
 @kernel
-def _merge(
-    a_first: Pointer,
-    a_last: Pointer,
-    a_sum: Pointer,
-    b_first: Pointer,
-    b_last: Pointer,
-    b_sum: Pointer,
-    out: Pointer,
-    n: int,
-) -> bool:
-    """Add the momenta of neighbouring runs A and B. True if A + B turns, or either with the other's nearest point."""
-    whole_a = whole_b = head_a = head_b = tail_a = tail_b = splat(0.0)
-    for i in range(0, n, WIDTH):
-        a0, a1, b0, b1 = load(a_first, i), load(a_last, i), load(b_first, i), load(b_last, i)
-        head, tail = load(a_sum, i) + b0, load(b_sum, i) + a1
-        whole = store(out, i, load(a_sum, i) + load(b_sum, i))
-        whole_a += whole * a0
-        whole_b += whole * b1
-        head_a += head * a0
-        head_b += head * b0
-        tail_a += tail * a1
-        tail_b += tail * b1
-    head_turns = min(total(head_a), total(head_b)) <= 0
-    tail_turns = min(total(tail_a), total(tail_b)) <= 0
-    return (min(total(whole_a), total(whole_b)) <= 0) | head_turns | tail_turns
+def _turns(block: Any, runs: tuple[Pointer, ...]) -> bool:
+    """Join two runs, as `merge` does. True if the whole turns, or either with the other's nearest point."""
+    whole_a, whole_b, head_a, head_b, tail_a, tail_b = merge(block, runs)
+    head_turns, tail_turns = min(head_a, head_b) <= 0, min(tail_a, tail_b) <= 0
+    return (min(whole_a, whole_b) <= 0) | head_turns | tail_turns
 
 
 @kernel
 def transition(block: Any, rng: Pointer, directions: int) -> None:
     """Move the block's point, from the momentum in FRONT. Bit k of `directions` is the way of doubling k."""
     n = block.stride
-    point, candidate, back, front = (
-        row(block, POINT),
-        row(block, CANDIDATE),
-        row(block, BACK),
-        row(block, FRONT),
-    )
-    inner, momenta, partial = row(block, INNER), row(block, TOTAL), row(block, PARTIAL)
+    point, candidate, back, front = row(block, POINT), row(block, CANDIDATE), row(block, BACK), row(block, FRONT)
+    inner, momenta = row(block, INNER), row(block, TOTAL)
+    firsts, lasts, sums = row(block, LEVELS), row(block, LEVELS + 1), row(block, LEVELS + 2)
     start = block.energy = depart(block)
-    copy(front, back, 4 * n)
-    copy(shift(front, 2 * n), momenta, n)
+    copy_rows(block, front, back, 4 if block.rank else 3)
+    copy_rows(block, shift(front, 2 * n), momenta, 1)
 
     weight, accepted, steps, depth = 1.0, 0.0, 0, 0
     turned = diverged = False
@@ -63,8 +40,9 @@ def transition(block: Any, rng: Pointer, directions: int) -> None:
         end, other = (front, back) if forward else (back, front)
         step = block.step_size if forward else -block.step_size
         last = first = run = shift(end, 2 * n)
-        copy(last, inner, n)
+        copy_rows(block, last, inner, 1)
         new_weight = candidate_density = candidate_energy = 0.0
+        waiting = 0
 
         for leaf in range(1 << depth):
             log_density, energy = leapfrog(block, end, step, 1)
@@ -77,31 +55,39 @@ def transition(block: Any, rng: Pointer, directions: int) -> None:
             accepted += min(leaf_weight, 1.0)
             new_weight += leaf_weight
             if leaf == 0 or uniform(rng) * new_weight < leaf_weight:
-                copy(end, candidate, 2 * n)
+                copy_rows(block, end, candidate, 2)
                 candidate_density, candidate_energy = log_density, energy
 
-            # Each trailing 1 of the leaf's number is a finished run of that level, waiting for this one.
-            first = run = last
-            level, waiting = 0, row(block, LEVELS)
-            while (leaf >> level) & 1 and not turned:
-                turned = _merge(waiting, shift(waiting, n), shift(waiting, 2 * n), first, last, run, partial, n)
-                first, run = waiting, partial
-                level, waiting = level + 1, shift(waiting, 3 * n)
+            # Each 1 in the leaf's number is a finished run that waits, with its first momentum on a stack. Those of
+            # the trailing 1s now join this leaf. The result waits at its level, or is the whole subtree.
+            first, run, joined = last, last, 0
+            while (leaf >> joined) & 1:
+                joined += 1
+            for level in range(joined):
+                waiting -= 1
+                earlier, out = shift(firsts, 3 * n * waiting), shift(sums, 3 * n * (joined - 1))
+                its_last = shift(lasts, 3 * n * (level - 1)) if level else earlier
+                its_sum = shift(sums, 3 * n * (level - 1)) if level else earlier
+                turned = _turns(block, (earlier, its_last, its_sum, first, last, run, out))
+                first, run = earlier, out
+                if turned:
+                    break
             if turned:
                 break
-            if level < depth:
-                copy(first, waiting, n)
-                copy(last, shift(waiting, n), n)
-                copy(run, shift(waiting, 2 * n), n)
+            if joined < depth:
+                copy_rows(
+                    block, last, shift(lasts, 3 * n * (joined - 1)) if joined else shift(firsts, 3 * n * waiting), 1
+                )
+            waiting += 1
 
         if turned or diverged:
             break
         depth += 1
         if uniform(rng) * weight < new_weight:
-            copy(candidate, point, 2 * n)
+            copy_rows(block, candidate, point, 2)
             block.log_density, block.energy = candidate_density, candidate_energy
         weight += new_weight
-        turned = _merge(shift(other, 2 * n), inner, momenta, first, last, run, momenta, n)
+        turned = _turns(block, (shift(other, 2 * n), inner, momenta, first, last, run, momenta))
 
     block.depth, block.steps, block.acceptance = depth, steps, accepted / steps
     block.diverged, block.saturated, block.energy_error = diverged, not (turned or diverged), worst

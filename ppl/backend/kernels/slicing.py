@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ppl.backend.kernels.leapfrog import row
 from ppl.backend.kernels.metropolis import accept, density_at, displace
 from ppl.backend.kernels.native import Pointer, kernel
+from ppl.backend.kernels.passes import row
 from ppl.backend.kernels.state import INNER, POINT
 from ppl.backend.kernels.stream import uniform
 

@@ -28,7 +28,9 @@ BLOCK = _record(
     [
         *("density", "density_constants", "value", "value_constants", "work"),  # with and without a gradient
         *("force", "force_constants"),  # the gradient alone
-        "vectors",  # the rows named below, each `stride` long
+        *("vectors", "spare"),  # the rows named below, each `stride` long
+        *("slabs", "slab", "share"),  # into how many a long block's passes are cut, and the functions that do it
+        *("watched", "watching"),  # which values of a long block warm-up records, and how many
         *("scale", "basis", "weights", "inverse"),  # the metric
         "transition",  # the kernel, unless it is one that `sweep` holds itself
         *("crowd", "walkers", "pitch", "walker"),  # its part of the chain's crowd, and whose turn it is
@@ -40,6 +42,7 @@ BLOCK = _record(
         *("leaps", "looks"),  # leapfrog steps in a trajectory, or 0 for a random time; and how many may be joined
         "on_trial",  # warm-up chose HMC, which gives way to NUTS at its first divergence
         "shared",  # other steps change its density between transitions
+        "abandoned",  # nobody waits for its draws any more
         "stale",  # its gradient, or at 2 its density too, is not that of its point
         "adapted",  # how many transitions the step size has learnt from
         *("depth", "steps", "diverged", "saturated"),  # of the last transition
@@ -55,6 +58,7 @@ BLOCK = _record(
 ADDRESSES = frozenset(
     {"density", "density_constants", "value", "value_constants", "force", "force_constants", "work", "vectors", "scale"}
     | {"basis", "weights", "inverse", "transition", "crowd", "proposal", "trace", "statistics"}
+    | {"spare", "slab", "share", "watched"}
 )
 
 # What a run does after each sweep.
@@ -73,10 +77,14 @@ NORMAL, UNIFORM, LOG_GAMMA, POISSON, BINOMIAL = range(3, 8)
 # The rank of a metric whose `basis` is the whole matrix. Only then is its `inverse` set.
 DENSE = -1
 
-# Rows of `vectors`. A point is a position and a gradient; an end of a trajectory is a point, its momentum
-# and its force. Each level of the tree holds a first momentum, a last momentum and a sum of momenta.
-POINT, CANDIDATE, PREVIOUS, BACK, FRONT = 0, 2, 4, 6, 10
-INNER, TOTAL, PARTIAL, SCRATCH, CENTRE, LOWER, UPPER, LEVELS = range(14, 22)
+# A point is two rows: a position and a gradient. A chain's own rows, in `vectors`, last from one transition to the
+# next. JUMPS sums the squares of a long block's changes of point, through a leg of warm-up.
+POINT, PREVIOUS, JUMPS = 0, 2, 4
+CENTRE, LOWER, UPPER, OWN_ROWS = range(6, 10)
+# The rest, in `spare`, belong to whichever thread runs the chain. An end of a trajectory is a point, its momentum and,
+# unless the metric is diagonal, its force. Each level of the tree has a first momentum, a last one and a sum.
+CANDIDATE, BACK, FRONT = 9, 11, 15
+INNER, TOTAL, SCRATCH, SUMS, LEVELS = range(19, 24)
 
 # These add up over the transitions that thinning drops, so that it hides no trouble.
 TOTALS = ("n_steps", "diverging", "reached_max_treedepth")

@@ -4,9 +4,10 @@ import math
 from typing import Any
 
 from ppl.backend.kernels import hmc, metropolis, noise, nuts, state
-from ppl.backend.kernels.adaptation import adapt_scale, adapt_step_size
-from ppl.backend.kernels.leapfrog import draw_momentum, row
+from ppl.backend.kernels.adaptation import adapt_scale, adapt_step_size, watch
+from ppl.backend.kernels.leapfrog import draw_momentum
 from ppl.backend.kernels.native import Pointer, call, copy, doubles, kernel, shift, transit, words
+from ppl.backend.kernels.passes import row
 from ppl.backend.kernels.stream import uniform
 
 _STATISTICS = len(state.STATISTICS)
@@ -49,7 +50,10 @@ def _report(block: Any, mode: int, draw: int) -> None:
     out[7] += block.diverged
     out[8] += block.saturated
     if mode != state.SAMPLE:
-        copy(row(block, state.POINT), shift(doubles(block.trace), draw * 2 * n), 2 * n)
+        if block.watching:
+            watch(block, draw, mode == state.TUNE)
+        else:
+            copy(row(block, state.POINT), shift(doubles(block.trace), draw * 2 * n), 2 * n)
         if block.target_accept:
             adapt_step_size(block, mode == state.EXPLORE)
         if mode == state.EXPLORE and (block.kind == state.NUTS or block.kind == state.SLICE):

@@ -17,7 +17,7 @@ import ppl
 from ppl.analysis.lower import Layout, lower
 from ppl.backend import abi
 from ppl.backend.build import Options, gradient_program
-from ppl.backend.codegen import jit
+from ppl.backend.codegen import jit, slabs
 from ppl.backend.codegen.jit import compile_programs
 from ppl.ir.interpret import evaluate
 
@@ -192,8 +192,8 @@ def random_step(rng, x, y):
     )
 
 
-def random_expression(rng):
-    n, k = rng.choice([*range(1, 18), 24, 33, 50, 97, 257]), rng.integers(1, 6)
+def random_expression(rng, sizes=(*range(1, 18), 24, 33, 50, 97, 257)):
+    n, k = rng.choice(sizes), rng.integers(1, 6)
     point = {name: rng.normal(size=shape) for name, shape in zip("abcd", [(n,), (k, n), (k,), ()], strict=True)}
     values, steps = list(point.values()), []
     for _ in range(rng.integers(4, 24)):
@@ -244,6 +244,40 @@ def test_random_expression(seed):
     rng = np.random.default_rng(seed)
     options = {name: rng.random() < 0.7 for name in ("compress", "unroll", "spread")}
     check(*random_expression(rng), (2, 4, 8)[seed % 3], rng, **options)
+
+
+@pytest.fixture
+def thin_slabs(monkeypatch):
+    """Every plate that can be cut is. Gives the cuts that were made."""
+    cuts, cut = [], slabs.cut
+    for name, value in {"LARGE": 1, "_SLAB": 1, "_SHARE": 1}.items():
+        monkeypatch.setattr(slabs, name, value)
+    monkeypatch.setattr(slabs, "cut", lambda plate: cuts.append(cut(plate)) or cuts[-1])
+    return cuts
+
+
+def written(store, plate, axis, start, length):
+    """Every offset of a store in one slab, found by brute force."""
+    access, index = store.access, np.indices(plate.shape)
+    offsets = access.start + np.tensordot(access.strides, index, 1) + (0 if access.table is None else access.table)
+    offsets = np.unique(offsets.take(range(start, start + length), axis))
+    return np.unique(offsets[:, None] + np.arange(slabs.WIDEST + (access.computed[1] if access.computed else 0)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_slabs_give_the_same_and_those_of_one_phase_never_meet(seed, thin_slabs):
+    rng = np.random.default_rng(seed)
+    for _ in range(6):
+        check(*random_expression(rng, [130, 257, 300, 600]), (2, 4, 8)[seed % 3], rng)
+    assert any(thin_slabs)
+    for cut in filter(None, thin_slabs):
+        stores = [store for store in cut.plate.stores if store.access.buffer is not cut.own]
+        for phase in np.split(cut.bounds, cut.phases[:-1]):
+            touched = [
+                {(store.access.buffer, k) for store in stores for k in written(store, cut.plate, cut.axis, *bounds)}
+                for bounds in phase
+            ]
+            assert sum(map(len, touched)) == len(set().union(*touched))
 
 
 def lengths(lanes):

@@ -18,7 +18,7 @@ from ppl.backend.metric import Metric
 from ppl.backend.own_kernels import use_own_kernel
 from ppl.backend.samplers import read_method
 
-_POINT, _CENTRE, _MOMENTUM = state.POINT, state.CENTRE, state.FRONT + 2
+_POINT, _CENTRE, _MOMENTUM = state.POINT, state.CENTRE, state.FRONT + 2 - state.OWN_ROWS
 _APART = (ensemble.__name__, lookahead.__name__)
 
 
@@ -69,6 +69,8 @@ def _block(target, kind, metric, step, max_depth, **settings):
         layout=SimpleNamespace(part=lambda _: slice(None)),
     )
     block = Blocks(code, np.zeros(1, state.BLOCK), np.zeros((1, target.size)), np.zeros(1, np.intp), shared=False)
+    block.spare = block.new_spare().reshape(-1, block.stride)
+    block.records["spare"] = abi.address(block.spare)
     block.use(kind, repeats=2)
     block.set_metric([0], metric)
     block.vectors[0, _CENTRE] = 0.3 * target.scale
@@ -146,12 +148,12 @@ def _grower(module):
     transition = module.transition
 
     @numba.njit
-    def run(records, vectors, words, x, gradients, momenta, values, positions, depths):
+    def run(records, vectors, spare, words, x, gradients, momenta, values, positions, depths):
         block, rng = records[0], native.words(words.ctypes.data)
         for k, directions, repeat in np.ndindex(depths.shape):
             for i in range(block.size):
                 vectors[_POINT, i], vectors[_POINT + 1, i] = x[k, i], gradients[k, i]
-                vectors[_MOMENTUM, i] = momenta[k, i]
+                spare[_MOMENTUM, i] = momenta[k, i]
             block.log_density = values[k]
             transition(block, rng, directions)
             for i in range(block.size):
@@ -171,6 +173,7 @@ def grow_trees(target, metric, step, max_depth, x, momenta, repeats, rng, replac
     run(
         block.records,
         block.vectors[0],
+        block.spare,
         stream.seeded(rng),
         x,
         gradients,

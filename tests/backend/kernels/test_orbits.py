@@ -120,9 +120,9 @@ def test_detailed_balance():
 
 
 STOPPING_BUGS = {
-    "the U-turn test looks at one end": ("min(total(whole_a), total(whole_b))", "total(whole_b)"),
+    "the U-turn test looks at one end": ("min(whole_a, whole_b)", "whole_b"),
     "only one half is tested with its neighbour": ("| head_turns | tail_turns", "| head_turns"),
-    "subtrees are not tested": ("turned = _merge(waiting,", "_merge(waiting,"),
+    "subtrees are not tested": ("turned = _turns(block, (earlier,", "_turns(block, (earlier,"),
 }
 SELECTION_BUGS = {
     "a subtree offers its last leaf": ("leaf == 0 or uniform(rng) * new_weight < leaf_weight", "True"),

@@ -1,0 +1,1 @@
+"""The scaling of large runs: with size, with cores, and beside NumPyro."""

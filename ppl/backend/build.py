@@ -15,6 +15,7 @@ from ppl.analysis.scatter import spread_scatters
 from ppl.analysis.unroll import unroll
 from ppl.backend.codegen import jit
 from ppl.backend.codegen.jit import Function
+from ppl.backend.kernels import entry
 from ppl.backend.linking import link
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Node
@@ -57,7 +58,8 @@ def values_program(layout: Layout, nodes: Sequence[Node], given: Layout = NOTHIN
 
 
 def compiled(*programs: Program, lanes: int | None = None) -> list[Function]:
-    return jit.compile_programs(programs, lanes, {call: link(call) for p in programs for call in p.calls()})
+    links = {call: link(call) for program in programs for call in program.calls()}
+    return jit.compile_programs(programs, lanes, links, lambda: entry.share().address)
 
 
 class Compiler:

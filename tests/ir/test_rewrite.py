@@ -8,8 +8,7 @@ import pytest
 
 import ppl
 from ppl.analysis.lower import Layout, lower
-from ppl.backend.build import gradient_program
-from ppl.backend.codegen.jit import compile_programs
+from ppl.backend.build import compiled, gradient_program
 from ppl.ir.interpret import evaluate
 
 
@@ -18,7 +17,7 @@ def run(function, x):
     x = np.asarray(x, float)
     unknown = ppl.Model().prior("x", ppl.Flat(), shape=x.shape)
     node, layout = function(unknown).node, Layout.of({"x": unknown.node})
-    values, density = compile_programs([lower(layout, outputs=[node]), gradient_program(layout, [node])], 4)
+    values, density = compiled(lower(layout, outputs=[node]), gradient_program(layout, [node]), lanes=4)
     return np.ravel(evaluate(node, {"x": x})), values.caller()(x.ravel())[1], density.caller()(x.ravel())[1]
 
 

@@ -1,8 +1,9 @@
-"""A model with every family and every operation. `python tests/storage/everything.py PATH` stores a fit of it.
+"""A model with every family and every operation. `python tests/storage/everything.py STEM` stores fits.
 
 The fits in `fixtures` were made so, one for each format version. Never make one again, or change what it declares.
 """
 
+import itertools
 import sys
 
 import numpy as np
@@ -127,5 +128,18 @@ def declare():
     return m
 
 
+def stop_streaming(path):
+    """Leave an unfinished run of walkers, whose unknown is standard normal."""
+    calls = itertools.count()
+
+    def density(x):
+        if next(calls) == 6000:
+            raise KeyboardInterrupt
+        return -0.5 * x @ x
+
+    ppl.sample(density, [0.0], draws=1000, chains=2, method=ppl.Ensemble(walkers=6), seed=1, store=path, check=False)
+
+
 if __name__ == "__main__":
-    declare().fit(5, chains=2, seed=1, check=False).save(sys.argv[1])
+    declare().fit(5, chains=2, seed=1, check=False).save(f"{sys.argv[1]}.zarr")
+    stop_streaming(f"{sys.argv[1]}-unfinished.zarr")

@@ -92,6 +92,16 @@ def test_every_released_format_opens_whole(version):
     assert np.isfinite(loaded.predict(new, new_levels="sample", seed=1)["y"]).all()
 
 
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_an_unfinished_run_of_every_released_format_opens(version):
+    path = FIXTURES / f"version{version}-unfinished.zarr"
+    loaded, root = ppl.load(path), zarr.open_group(path, mode="r")
+    manifest = root.attrs["ppl"]
+    by_round = root[manifest["group"]]["draws"][:, : manifest["rows"], 0].reshape(2, -1, 6)
+    assert loaded.interrupted and by_round.shape[1] > 1
+    assert np.array_equal(loaded["x"][..., 0], by_round.swapaxes(1, 2).reshape(2, -1))
+
+
 def test_every_family_is_stored(tmp_path):
     loaded = reopened(ppl.load(FIXTURES / "version1.zarr"), tmp_path)
     assert repr(loaded.model) == repr(everything.declare())

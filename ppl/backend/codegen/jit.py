@@ -63,11 +63,10 @@ def host_lanes() -> int:
 
 
 def compile_programs(
-    programs: Sequence[Program], lanes: int | None = None, links: Mapping[Call, Link] | None = None
+    programs: Sequence[Program], lanes: int | None, links: Mapping[Call, Link], share: Callable[[], int]
 ) -> list[Function]:
-    links = links or {}
     called = {call: link.address for call, link in links.items()}
-    emitted = [emit(f"f{k}", program, lanes or host_lanes(), called) for k, program in enumerate(programs)]
+    emitted = [emit(f"f{k}", program, lanes or host_lanes(), called, share) for k, program in enumerate(programs)]
     declarations = dict.fromkeys(line for code in emitted for line in code.declarations)
     functions = [function for code in emitted for function in code.functions]
     engine = compile_module("\n".join([*declarations, *functions]))

@@ -1,7 +1,7 @@
 """A program of plates as an LLVM function, with one more for the slabs of each large plate."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,7 +12,6 @@ from ppl.backend.codegen.carry import Carried
 from ppl.backend.codegen.memory import Memory, in_register
 from ppl.backend.codegen.nest import Nest
 from ppl.backend.codegen.schedule import schedule
-from ppl.backend.kernels import entry
 from ppl.ir.graph import Array
 from ppl.ir.plates import Access, Buffer, Call, Loop, Plate, Program
 
@@ -32,9 +31,9 @@ class Emitted:
     slabs: int
 
 
-def emit(name: str, program: Program, lanes: int, addresses: Mapping[Call, int]) -> Emitted:
-    """The function `name` has the signature in `abi`."""
-    emitter = _Emitter(name, Memory(builder := Builder(), program, addresses), lanes)
+def emit(name: str, program: Program, lanes: int, addresses: Mapping[Call, int], share: Callable[[], int]) -> Emitted:
+    """The function `name` has the signature in `abi`. `share` gives the address of `kernels.team.share`."""
+    emitter = _Emitter(name, Memory(builder := Builder(), program, addresses), lanes, share)
     memory = emitter.memory
     builder.declarations["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
     emitter.zero("output", 0, program.output.size)
@@ -50,8 +49,8 @@ def _defined(name: str, parameters: str, builder: Builder) -> str:
 
 
 class _Emitter:
-    def __init__(self, name: str, memory: Memory, lanes: int) -> None:
-        self.name, self.memory, self.lanes = name, memory, lanes
+    def __init__(self, name: str, memory: Memory, lanes: int, share: Callable[[], int]) -> None:
+        self.name, self.memory, self.lanes, self.share = name, memory, lanes, share
         self.registers: dict[Buffer, Value] = {}
         self.functions: list[str] = []
         self.slabs = 1
@@ -136,7 +135,7 @@ class _Emitter:
         b.effect("ret double 0.0")
         memory.builder = outer
         self.functions.append(_defined(name, f"{_PARAMETERS}, i64 %slab", b))
-        share, pointers = memory.function(entry.share().address), ", ".join(f"ptr %{each}" for each in _POINTERS)
+        share, pointers = memory.function(self.share()), ", ".join(f"ptr %{each}" for each in _POINTERS)
         for start, stop in zip([0, *phases], phases, strict=False):
             outer.effect(f"call void {share.name}({pointers}, ptr @{name}, i64 {start}, i64 {stop})")
             self.slabs = max(self.slabs, stop - start)

@@ -16,9 +16,8 @@ from scipy import special
 import ppl
 from ppl.analysis.lower import Layout, lower
 from ppl.backend import abi
-from ppl.backend.build import Options, gradient_program
+from ppl.backend.build import Options, compiled, gradient_program
 from ppl.backend.codegen import jit, slabs
-from ppl.backend.codegen.jit import compile_programs
 from ppl.ir.interpret import evaluate
 
 CANARY = -7.25e77
@@ -62,7 +61,7 @@ def build(function, point, weights, lanes, **options):
         lower(layout, outputs=[expr.node]),
         gradient_program(layout, [(expr * weights).node], Options(**options)),
     ]
-    return expr.node, *compile_programs(programs, lanes)
+    return expr.node, *compiled(*programs, lanes=lanes)
 
 
 def fenced(size):

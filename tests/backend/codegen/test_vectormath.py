@@ -8,7 +8,7 @@ import pytest
 import sympy
 from scipy import special
 
-from ppl.backend.codegen.jit import compile_programs
+from ppl.backend import build
 from ppl.ir.algebra import SYMBOLS
 from ppl.ir.plates import Access, Assignment, Buffer, Plate, Program, Store
 
@@ -24,7 +24,7 @@ def compiled(name, arity, lanes):
     operands = {s: plate.append(Access(source, k * BLOCK, (1,))) for k, s in enumerate(SYMBOLS[:arity])}
     value = plate.append(Assignment(sympy.Function(name)(*operands), operands))
     plate.stores.append(Store(Access(target, 0, (1,)), value, "set"))
-    return compile_programs([Program([plate], source, target, Buffer("work", 1))], lanes)[0].caller()
+    return build.compiled(Program([plate], source, target, Buffer("work", 1)), lanes=lanes)[0].caller()
 
 
 def run(name, lanes, *args):

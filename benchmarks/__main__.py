@@ -15,7 +15,7 @@ from .runner import Runner
 from .score import Score, score
 from .tools import LONG_FITS, PPL, PPL_AUTO, TOOLS, Tool, select_tools
 
-GROUPS = ["core", "planner", "language"]
+GROUPS = ["core", "planner", "language", "further"]
 
 
 def parse_arguments() -> argparse.Namespace:

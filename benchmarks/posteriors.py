@@ -8,10 +8,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .extra import MODELS
 from .protocol import BenchmarkError
 
 ROOT = Path(__file__).resolve().parent.parent
 FOLDER = ROOT.parent / "shared" / "posteriors"
+OWN_REFERENCES = ROOT / "benchmarks" / "extra" / "moments"
+SPELLINGS = "spellings"
 
 
 def catalogue() -> ModuleType:
@@ -27,11 +30,24 @@ def registry() -> dict[str, Any]:
     """Every posterior by name, each with its group, the name of its data and its ppl model."""
     posteriors: dict[str, Any] = catalogue().POSTERIORS
     importlib.import_module("models")
+    own = importlib.import_module("benchmarks.extra.models")
+    for name, (data, _) in MODELS.items():
+        catalogue().posterior("further", data)(getattr(own, name))
+    for name, declare in vars(importlib.import_module("benchmarks.extra.spellings")).items():
+        if name != spelt(name):
+            catalogue().posterior(SPELLINGS, posteriors[spelt(name)].data)(declare)
     return posteriors
 
 
+def spelt(name: str) -> str:
+    """The posterior that this is a spelling of, which may be itself."""
+    return name.partition("__")[0] or name
+
+
 def reference(name: str) -> Any:
-    return json.loads((FOLDER / "reference" / f"{name}.json").read_text())
+    return json.loads(
+        ((OWN_REFERENCES if name in MODELS else FOLDER / "reference") / f"{spelt(name)}.json").read_text()
+    )
 
 
 def by_group(names: Iterable[str]) -> dict[str, list[str]]:

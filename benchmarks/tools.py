@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from .environment import STAN_PROGRAMS, find_cmdstan
+from .extra import MODELS
 from .protocol import CENTRED, NONCENTRED
 
 
@@ -29,12 +30,16 @@ class Library:
         return posterior in CONTENDERS and (self.models is None or posterior in self.models or group in self.models)
 
 
+_WITH_EFFECTS = ("rats", "spatial", "rasch", "robust_radon")
 _NO_LOOPS = ("core", "planner", "mixture", "gp_regression", "gp_counts", "correlated_items", "spatial")
+_NO_LOOPS += tuple(name for name in MODELS if name != "volatility")
 
 PPL = Library("ppl", ("ppl", "numba", "sympy"))
 # PyTensor's scan is tens of times slower than JAX's, so the recurrences are left to NumPyro and CmdStan.
 NUTPIE = Library("nutpie", ("nutpie", "pymc", "pytensor"), needs_peers=True, models=_NO_LOOPS)
-NUMPYRO = Library("numpyro", ("numpyro", "jax"), needs_peers=True, models=(*_NO_LOOPS, "garch", "arma", "hmm"))
+NUMPYRO = Library(
+    "numpyro", ("numpyro", "jax"), needs_peers=True, models=(*_NO_LOOPS, "garch", "arma", "hmm", "volatility")
+)
 JAGS = Library("jags", find=partial(shutil.which, "jags"), remedy="put `jags` on the PATH", models=("planner",))
 CMDSTAN = Library(
     "cmdstan",
@@ -63,7 +68,7 @@ class Tool:
             return (CENTRED,)
         if not self.library.has_model(posterior, group):
             return ()
-        return (CENTRED, NONCENTRED) if group == "planner" or posterior in ("rats", "spatial") else (CENTRED,)
+        return (CENTRED, NONCENTRED) if group == "planner" or posterior in _WITH_EFFECTS else (CENTRED,)
 
     def contends(self, posterior: str, form: str) -> bool:
         return not self.is_peer or CONTENDERS[posterior].get(self) in (form, BOTH)
@@ -127,6 +132,11 @@ CONTENDERS: dict[str, dict[Tool, str]] = {
     "correlated_items": {NUMPYRO_DIAGONAL: CENTRED},
     "spatial": {NUTPIE_DIAGONAL: CENTRED},
     "lynx_hare": {CMDSTAN_DENSE: CENTRED},
+    **dict.fromkeys(("shrubs", "party", "leaning", "overdispersed", "top_coded", "breeding"), _CORRELATED),
+    "rasch": _FUNNEL,
+    "robust_radon": _FUNNEL,
+    "volatility": {NUMPYRO_DIAGONAL: CENTRED},  # Its only form, which is non-centred.
+    "hospitals": {NUTPIE_DIAGONAL: CENTRED, NUMPYRO_DIAGONAL: CENTRED},
 }
 """For each posterior that the peers have, their best configurations and forms.
 

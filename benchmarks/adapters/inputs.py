@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import posteriors
+from ..extra import MODELS
 from ..protocol import CENTRED, Target
 
 Data = SimpleNamespace
@@ -24,16 +25,21 @@ STARTS: dict[str, dict[str, Any]] = {
     "mixture": {"mu": [-2.0, 2.0], "sigma": [1.0, 1.0], "theta": 0.5},
     "arma": {"mu": 0.0, "phi": 0.5, "theta": 0.0, "sigma": 0.5},
     "hmm": {"mu": [3.0, 10.0], "stay": [0.5, 0.5]},
+    "party": {"cuts": [1.0, 2.0, 3.0, 4.0, 5.0, 6.0], "beta": [0.1] * 8},
+    "top_coded": {"beta": [0.0] * 3, "shape": 1.0},
     "lynx_hare": {"theta": [0.6, 0.03, 0.8, 0.03], "z_init": [30.0, 4.0], "sigma": [0.5, 0.5]},
 }
 """Rough starting values for every peer, where a random start can leave a chain in a minor mode."""
 
 
-def peer_model(models: ModuleType, target: Target | None) -> Callable[[], Any]:
-    """The function in `models` that declares the target, bound to its data and to its form of group effects."""
+def peer_model(models: ModuleType, target: Target | None, further: ModuleType | None = None) -> Callable[[], Any]:
+    """The function in `models` or `further` that declares the target, bound to its data and its form."""
     if target is None:
         return partial(models.tiny, tiny_data())
-    declare = partial(getattr(models, target.posterior), posteriors.catalogue().load(target.data))
+    declare = partial(
+        getattr(further if target.posterior in MODELS else models, target.posterior),
+        posteriors.catalogue().load(target.data),
+    )
     if "effects" in inspect.signature(declare).parameters:
         return partial(declare, effects=models.centred if target.form == CENTRED else models.noncentred)
     return declare

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro.infer.hmc import hmc
 from numpyro.infer.util import initialize_model, unconstrain_fn
 
+from ..extra import with_numpyro
 from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
 from . import numpyro_models
 from .inputs import STARTS, peer_model
@@ -21,7 +22,7 @@ numpyro.enable_validation(False)
 
 
 def declare(target: Target | None, dense_mass: bool = False) -> Sampler:
-    declare_model = peer_model(numpyro_models, target)
+    declare_model = peer_model(numpyro_models, target, with_numpyro)
     length = target.draws if target else DRAWS
     given = {name: np.array(value) for name, value in STARTS.get(target.posterior, {}).items()} if target else {}
 

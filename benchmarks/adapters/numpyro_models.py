@@ -14,7 +14,7 @@ from .inputs import Data, Effects
 
 
 def tiny(d: Data) -> None:
-    mean = d.x @ _normal("slope", 0, 1, 2) + _normal("effect", 0, 1, inputs.TINY_GROUPS)[d.group]
+    mean = d.x @ normal("slope", 0, 1, 2) + normal("effect", 0, 1, inputs.TINY_GROUPS)[d.group]
     sample("y", dist.StudentT(4, mean, sample("scale", dist.HalfNormal(1))), obs=d.y)
 
 
@@ -33,19 +33,19 @@ def earnings(d: Data) -> None:
 
 
 def kilpisjarvi(d: Data) -> None:
-    mean = _normal("alpha", d.pmualpha, d.psalpha) + _normal("beta", d.pmubeta, d.psbeta) * d.x
+    mean = normal("alpha", d.pmualpha, d.psalpha) + normal("beta", d.pmubeta, d.psbeta) * d.x
     sample("y", dist.Normal(mean, _half_flat("sigma")), obs=d.y)
 
 
 def diamonds(d: Data) -> None:
     x = inputs.diamonds_design(d)
-    mean = sample("intercept", dist.StudentT(3, 8, 10)) + _normal("b", 0, 1, x.shape[1]) @ x.T
+    mean = sample("intercept", dist.StudentT(3, 8, 10)) + normal("b", 0, 1, x.shape[1]) @ x.T
     sigma = sample("sigma", dist.FoldedDistribution(dist.StudentT(3, 0, 10)))
     sample("y", dist.Normal(mean, sigma), obs=d.Y)
 
 
 def autoregression(d: Data) -> None:
-    mean = _normal("alpha", 0, 10) + _normal("beta", 0, 10, d.K) @ inputs.autoregression_design(d).T
+    mean = normal("alpha", 0, 10) + normal("beta", 0, 10, d.K) @ inputs.autoregression_design(d).T
     sample("y", dist.Normal(mean, sample("sigma", dist.HalfCauchy(2.5))), obs=d.y[d.K :])
 
 
@@ -55,26 +55,26 @@ def wells(d: Data) -> None:
 
 
 def dugongs(d: Data) -> None:
-    mean = _normal("alpha", 0, 1000) - _normal("beta", 0, 1000) * sample("lambda", dist.Uniform(0.5, 1)) ** d.x
+    mean = normal("alpha", 0, 1000) - normal("beta", 0, 1000) * sample("lambda", dist.Uniform(0.5, 1)) ** d.x
     sample("y", dist.Normal(mean, sample("tau", dist.Gamma(1e-4, 1e-4)) ** -0.5), obs=d.Y)
 
 
 def rats(d: Data, effects: Effects) -> None:
     age, weight = inputs.rats_panel(d)
     alpha, beta = (
-        effects(name, _normal(f"mu_{name}", 0, 100), _half_flat(f"sigma_{name}"), d.N) for name in ("alpha", "beta")
+        effects(name, normal(f"mu_{name}", 0, 100), _half_flat(f"sigma_{name}"), d.N) for name in ("alpha", "beta")
     )
     sample("y", dist.Normal(alpha + beta * age, _half_flat("sigma_y")), obs=weight)
 
 
 def schools(d: Data, effects: Effects) -> None:
-    theta = effects("theta", _normal("mu", 0, 5), sample("tau", dist.HalfCauchy(5)), d.J)
+    theta = effects("theta", normal("mu", 0, 5), sample("tau", dist.HalfCauchy(5)), d.J)
     sample("y", dist.Normal(theta, d.sigma), obs=d.y)
 
 
 def radon(d: Data, effects: Effects) -> None:
     alpha, beta = (
-        effects(name, _normal(f"mu_{name}", 0, 10), sample(f"sigma_{name}", dist.HalfNormal(1)), d.J)[d.county_idx - 1]
+        effects(name, normal(f"mu_{name}", 0, 10), sample(f"sigma_{name}", dist.HalfNormal(1)), d.J)[d.county_idx - 1]
         for name in ("alpha", "beta")
     )
     sample("y", dist.Normal(alpha + beta * d.floor_measure, sample("sigma_y", dist.HalfNormal(1))), obs=d.log_radon)
@@ -82,13 +82,13 @@ def radon(d: Data, effects: Effects) -> None:
 
 def seeds(d: Data, effects: Effects) -> None:
     sigma = deterministic("sigma", sample("tau", dist.Gamma(1e-3, 1e-3)) ** -0.5)
-    logit = _normal("alpha", 0, 1000, 4) @ inputs.seeds_design(d).T + effects("b", 0, sigma, d.I)
+    logit = normal("alpha", 0, 1000, 4) @ inputs.seeds_design(d).T + effects("b", 0, sigma, d.I)
     sample("y", dist.Binomial(d.N, logits=logit), obs=d.n)
 
 
 def surgical(d: Data, effects: Effects) -> None:
     sigma = deterministic("sigma", sample("precision", dist.Gamma(1e-3, 1e-3)) ** -0.5)
-    sample("y", dist.Binomial(d.n, logits=effects("b", _normal("mu", 0, 1000), sigma, d.N)), obs=d.r)
+    sample("y", dist.Binomial(d.n, logits=effects("b", normal("mu", 0, 1000), sigma, d.N)), obs=d.r)
 
 
 def peregrines(d: Data, effects: Effects) -> None:
@@ -100,12 +100,12 @@ def peregrines(d: Data, effects: Effects) -> None:
 def irt(d: Data, effects: Effects) -> None:
     theta = effects("theta", 0, sample("sigma_theta", dist.HalfCauchy(2)), d.J)
     a = jnp.exp(effects("log_a", 0, sample("sigma_a", dist.HalfCauchy(2)), d.I))
-    b = effects("b", _normal("mu_b", 0, 5), sample("sigma_b", dist.HalfCauchy(2)), d.I)
+    b = effects("b", normal("mu_b", 0, 5), sample("sigma_b", dist.HalfCauchy(2)), d.I)
     sample("y", dist.Bernoulli(logits=a[:, None] * (theta - b[:, None])), obs=d.y)
 
 
 def election(d: Data, effects: Effects) -> None:
-    logit = _normal("beta", 0, 100, 5) @ inputs.election_design(d).T
+    logit = normal("beta", 0, 100, 5) @ inputs.election_design(d).T
     for name in inputs.ELECTION_FACTORS:
         logit += effects(name, 0, _uniform(f"sigma_{name}", 100), getattr(d, f"n_{name}"))[getattr(d, name) - 1]
     sample("y", dist.Bernoulli(logits=logit), obs=d.y)
@@ -136,13 +136,13 @@ def garch(d: Data) -> None:
     beta1 = deterministic("beta1", (1 - alpha1) * _uniform("share", 1))
     factor("jacobian", jnp.log1p(-alpha1))
     squares = (d.y - mu) ** 2
-    variance = _filter(beta1, d.sigma1**2, alpha0 + alpha1 * squares[:-1])
+    variance = filtered(beta1, d.sigma1**2, alpha0 + alpha1 * squares[:-1])
     factor("y", -0.5 * (jnp.log(variance) + squares / variance).sum())
 
 
 def arma(d: Data) -> None:
-    mu, phi, theta = _normal("mu", 0, 10), _normal("phi", 0, 2), _normal("theta", 0, 2)
-    errors = _filter(-theta, d.y[0] - mu - phi * mu, d.y[1:] - mu - phi * d.y[:-1])
+    mu, phi, theta = normal("mu", 0, 10), normal("phi", 0, 2), normal("theta", 0, 2)
+    errors = filtered(-theta, d.y[0] - mu - phi * mu, d.y[1:] - mu - phi * d.y[:-1])
     sample("y", dist.Normal(0, sample("sigma", dist.HalfCauchy(2.5))), obs=errors)
 
 
@@ -169,17 +169,17 @@ def gp_regression(d: Data) -> None:
 
 def gp_counts(d: Data) -> None:
     root = jnp.linalg.cholesky(_squared_exponential(d) + 1e-10 * jnp.eye(d.N))
-    f = deterministic("f", root @ _normal("z", 0, 1, d.N))
+    f = deterministic("f", root @ normal("z", 0, 1, d.N))
     factor("k", (d.k * f - jnp.exp(f)).sum())
 
 
 def correlated_items(d: Data) -> None:
-    mu, tau = _normal("mu", 0, jnp.array([1, 5]), 2), sample("tau", dist.Exponential(0.1).expand([2]))
+    mu, tau = normal("mu", 0, jnp.array([1, 5]), 2), sample("tau", dist.Exponential(0.1).expand([2]))
     r = deterministic("correlation", 2 * sample("unit_correlation", dist.Beta(4, 4)) - 1)  # LKJ(4) in two dimensions.
-    log_a = _normal("log_a", mu[0], tau[0], d.I)
-    b = _normal("b", mu[1] + r * tau[1] / tau[0] * (log_a - mu[0]), tau[1] * jnp.sqrt(1 - r**2), d.I)
+    log_a = normal("log_a", mu[0], tau[0], d.I)
+    b = normal("b", mu[1] + r * tau[1] / tau[0] * (log_a - mu[0]), tau[1] * jnp.sqrt(1 - r**2), d.I)
     deterministic("item", jnp.stack([log_a, b], axis=1))
-    logit = jnp.exp(log_a)[:, None] * (_normal("ability", 0, 1, d.J) - b[:, None])
+    logit = jnp.exp(log_a)[:, None] * (normal("ability", 0, 1, d.J) - b[:, None])
     factor("y", -jnp.log(1 + jnp.exp((1 - 2 * inputs.answers(d)) * logit)).sum())
 
 
@@ -187,20 +187,20 @@ def spatial(d: Data, effects: Effects) -> None:
     sigma, rho = sample("sigma", dist.HalfNormal(1)), sample("rho", dist.Beta(0.5, 0.5))
     free = _flat("free", d.N)
     factor("neighbours", -0.5 * (((free[d.node1 - 1] - free[d.node2 - 1]) ** 2).sum() + free.sum() ** 2 / d.N))
-    smooth = _normal("beta0", 0, 1) + sigma * jnp.sqrt(rho / d.scaling_factor) * inputs.with_narrow_mean(free, d.N)
+    smooth = normal("beta0", 0, 1) + sigma * jnp.sqrt(rho / d.scaling_factor) * inputs.with_narrow_mean(free, d.N)
     log_rate = effects("log_rate", smooth, sigma * jnp.sqrt(1 - rho), d.N)
     factor("y", (d.y * log_rate - d.E * jnp.exp(log_rate)).sum())
 
 
 def centred(name: str, mean: Any, sd: Any, size: int) -> Any:
-    return _normal(name, mean, sd, size)
+    return normal(name, mean, sd, size)
 
 
 def noncentred(name: str, mean: Any, sd: Any, size: int) -> Any:
-    return deterministic(name, mean + sd * _normal(f"{name}_z", 0, 1, size))
+    return deterministic(name, mean + sd * normal(f"{name}_z", 0, 1, size))
 
 
-def _filter(weight: Any, first: Any, shocks: Any) -> Any:
+def filtered(weight: Any, first: Any, shocks: Any) -> Any:
     """The series from `first` in which each value is `weight` times the last, plus a shock."""
     _, series = scan(lambda last, shock: (weight * last + shock, last), first, jnp.append(shocks, 0))
     return series
@@ -221,7 +221,7 @@ def _uniform(name: str, upper: float) -> Any:
     return sample(name, dist.Uniform(0, upper))
 
 
-def _normal(name: str, mean: Any, sd: Any, *shape: int) -> Any:
+def normal(name: str, mean: Any, sd: Any, *shape: int) -> Any:
     return sample(name, dist.Normal(mean, sd).expand(shape))
 
 

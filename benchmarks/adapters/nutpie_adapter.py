@@ -8,6 +8,7 @@ import pyarrow
 import pymc as pm
 from numpy.typing import NDArray
 
+from ..extra import with_pymc
 from ..protocol import CHAINS, DRAWS, Draws, Sampler, Target
 from . import pymc_models
 from .inputs import STARTS, peer_model
@@ -15,7 +16,7 @@ from .recovery import collect
 
 
 def declare(target: Target | None, adaptation: str = "diag") -> Sampler:
-    declare_model = peer_model(pymc_models, target)
+    declare_model = peer_model(pymc_models, target, with_pymc)
     length = target.draws if target else DRAWS
     with pm.Model() as model:
         declare_model()

@@ -31,8 +31,16 @@ class Library:
 
 
 _WITH_EFFECTS = ("rats", "spatial", "rasch", "robust_radon")
-_NO_LOOPS = ("core", "planner", "mixture", "gp_regression", "gp_counts", "correlated_items", "spatial")
-_NO_LOOPS += tuple(name for name in MODELS if name != "volatility")
+_NO_LOOPS = (
+    "core",
+    "planner",
+    "mixture",
+    "gp_regression",
+    "gp_counts",
+    "correlated_items",
+    "spatial",
+    *MODELS.keys() - {"volatility"},
+)
 
 PPL = Library("ppl", ("ppl", "numba", "sympy"))
 # PyTensor's scan is tens of times slower than JAX's, so the recurrences are left to NumPyro and CmdStan.

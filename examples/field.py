@@ -23,7 +23,7 @@ m.observe("galaxies", ppl.Poisson(10 * ppl.exp(field)), rng.poisson(10 * np.exp(
 
 with tempfile.TemporaryDirectory() as scratch:
     fit = m.fit(seed=1, store=sys.argv[2] if len(sys.argv) > 2 else f"{scratch}/field.zarr")
-    print(fit.summary(["roughness"]))
+    print(fit.summary(["roughness"]).round(3).to_string())
     # Only this plane is read from the store.
     plane = fit["field"][:, :, 0].mean(("chain", "draw"))
 print(f"Correlation with the truth in one plane: {np.corrcoef(np.ravel(plane), truth[0].ravel())[0, 1]:.2f}")

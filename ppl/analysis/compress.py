@@ -265,7 +265,10 @@ def _sum_of_squares(residual: Node, weights: Array, shared: _Shared, shape: Shap
     if (sign * weights < 0).any() or not (found := _cheapest_form(residual, shared, shape)):
         return None
     form, cells = found
-    width = sum(part.width for part in form.parts)
+    by_atom = defaultdict(list)
+    for part in form.parts:
+        by_atom[part.atom].append(part)
+    form, width = replace(form, parts=tuple(chain(*by_atom.values()))), sum(part.width for part in form.parts)
 
     matrix = np.empty((width + 1, *shape))
     starts = np.cumsum([0, *(part.width for part in form.parts)])
@@ -280,7 +283,10 @@ def _sum_of_squares(residual: Node, weights: Array, shared: _Shared, shape: Shap
     # Residuals have shape (row of R, cell), so that many cells make long vectors.
     factors = triangles.transpose(1, 0, 2)[:-1]
     cell = 0 if len(cells.members) == 1 else slice(None)
-    unknowns = [graph.take(part.atom, cells.common(part.offsets)[cell]) for part in form.parts]
+    unknowns = [
+        graph.take(atom, np.hstack([cells.common(part.offsets) for part in parts])[cell])
+        for atom, parts in by_atom.items()
+    ]
     if len(unknowns) > _MOST_PRODUCTS:
         unknowns = [graph.concatenate(unknowns, len(unknowns[0].shape) - 1)]
     addends, start = [_per_cell(factors[..., -1])], 0

@@ -1,6 +1,7 @@
 """Merge equal rows: compute each distinct one once, and weight it by how often it occurs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,39 +19,55 @@ def merge_rows(addends: Sequence[Node]) -> list[Node]:
     return [_merged(node) if node.size >= _FEWEST_ROWS and not node.known else node for node in addends]
 
 
+@dataclass(frozen=True)
+class Rows:
+    """An addend as `weights` times an elementwise function of `columns`. `order` ends with that function."""
+
+    weights: Array
+    order: list[Node]
+    columns: dict[Node, Array]
+    size: int
+
+    @staticmethod
+    def of(root: Node) -> "Rows | None":
+        """None if each row reads a value of its own, which cannot be moved."""
+        weights, body = np.ones(()), root
+        while body.op in ("multiply", "times") and any(arg.known for arg in body.args[: 1 + (body.op == "multiply")]):
+            factor, rest = body.args if body.args[0].known else body.args[::-1]
+            weights, body = weights * evaluate(factor), rest
+        order = walk([body], lambda node: _is_leaf(node, root.size))
+        leaves = [node for node in order if _is_leaf(node, root.size) and node.size > 1]
+        if any(not leaf.known and leaf.op != "take" and leaf.size == root.size for leaf in leaves):
+            return None
+        return Rows(weights, order, {leaf: _column(leaf) for leaf in leaves}, root.size)
+
+    def rebuilt(self, moved: Callable[[Array], Array]) -> Node:
+        """The function of other rows, which `moved` picks from each column."""
+        done: dict[Node, Node] = {}
+        for node in self.order:
+            if node in self.columns:
+                picked, source = moved(self.columns[node]), node.args[0] if node.op == "take" else node
+                done[node] = constant(picked) if node.known else graph.take(source, picked)
+            elif _is_leaf(node, self.size):
+                done[node] = graph.take(node, np.array(0))
+            else:
+                done[node] = graph.elementwise(node.op, *(done[arg] for arg in node.args))
+        return done[self.order[-1]]
+
+
+def _is_leaf(node: Node, rows: int) -> bool:
+    return node.known or not node.elementwise or node.size < rows
+
+
 def _merged(root: Node) -> Node:
-    weights, body = np.ones(()), root
-    while body.op in ("multiply", "times") and any(arg.known for arg in body.args[: 1 + (body.op == "multiply")]):
-        factor, rest = body.args if body.args[0].known else body.args[::-1]
-        weights, body = weights * evaluate(factor), rest
-
-    def is_leaf(node: Node) -> bool:
-        return node.known or not node.elementwise or node.size < root.size
-
-    order = walk([body], is_leaf)
-    leaves = [node for node in order if is_leaf(node) and node.size > 1]
-    if any(not leaf.known and leaf.op != "take" and leaf.size == root.size for leaf in leaves):
+    rows = Rows.of(root)
+    if rows is None or any(np.unique(x.flat[:_SAMPLE]).size == min(root.size, _SAMPLE) for x in rows.columns.values()):
         return root
-    columns = {leaf: _column(leaf) for leaf in leaves}
-    if any(np.unique(column.flat[:_SAMPLE]).size == min(root.size, _SAMPLE) for column in columns.values()):
-        return root
-    codes = (_codes(column) for column in columns.values())
-    cells = Cells.find(root.shape, codes, _LARGEST_SHARE * root.size)
+    cells = Cells.find(root.shape, map(_codes, rows.columns.values()), _LARGEST_SHARE * root.size)
     if cells is None:
         return root
-
-    merged: dict[Node, Node] = {}
-    for node in order:
-        if node in columns:
-            shared = cells.common(columns[node][..., None])[:, 0]
-            merged[node] = (
-                constant(shared) if node.known else graph.take(node.args[0] if node.op == "take" else node, shared)
-            )
-        elif is_leaf(node):
-            merged[node] = graph.take(node, np.array(0))
-        else:
-            merged[node] = graph.elementwise(node.op, *(merged[arg] for arg in node.args))
-    return apply("times", constant(cells.total(weights)), merged[body])
+    body = rows.rebuilt(lambda column: cells.common(column[..., None])[:, 0])
+    return apply("times", constant(cells.total(rows.weights)), body)
 
 
 def _column(leaf: Node) -> Array:

@@ -2,12 +2,15 @@
 
 - A zero-sum vector becomes independent normal values, less their mean.
 - The normal steps of a running sum, or of a linear recurrence, become the differences of the series that they make.
+- Normal scores that are only ever multiplied by one unknown scale, as in a non-centred model, become that product,
+  with any mean that is added to it.
 
-Either can then join a Gaussian block, or be standardised.
+Each can then join a Gaussian block, or be standardised.
 """
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,17 +22,26 @@ from ppl.dsl.expression import Expr, as_expr, replay
 from ppl.dsl.math import concatenate
 from ppl.dsl.model import Statement
 from ppl.dsl.tracing import stand_in
-from ppl.ir.graph import Node, walk
+from ppl.ir.graph import Node, variable, walk
 from ppl.ir.interpret import evaluate
+from ppl.ir.ranges import value_range
+from ppl.ir.rewrite import substitute
 
 # Each row then reads every element, through their mean.
 _LONGEST_ZERO_SUM = 500
 _REACH = 12
+_SMOOTH = {
+    *("input", "take", "add", "subtract", "multiply", "divide", "negative"),
+    *("square", "sqrt", "exp", "log", "sigmoid", "softplus"),
+}
 
 
 def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> tuple[dict[str, Statement], dict[str, Node]]:
     """The statements with any such unknown among `names` changed, and its declared value in terms of the new ones."""
     found, declared = dict(statements), dict[str, Expr]()
+    # Without a gradient in every unknown, nothing would spare the centred form its funnel.
+    is_plain = all(n in names and not s.value.node.whole_range for n, s in statements.items() if s.kind == "prior")
+    is_plain &= not any(x.node.passing for s in statements.values() for x in _read(s))
     for name in [name for name, s in statements.items() if s.kind == "prior" and name in names and s.value.ndim]:
         x, dist = found[name].value, found[name].dist
         if type(dist) is ZeroSumNormal and x.shape[-1] <= _LONGEST_ZERO_SUM:
@@ -37,6 +49,8 @@ def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> tuple
             done = {id(x): x - x.mean(-1, keepdims=True)}
         elif type(dist) is Normal and (series := _series(found, x, dist)):
             prior, done = series
+        elif type(dist) is Normal and is_plain and (centred := _centred(found, x, dist)):
+            prior, done = centred
         else:
             continue
 
@@ -50,6 +64,70 @@ def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> tuple
         found = {s.name: s for s in rest}
         declared = {other: again(value) for other, value in declared.items()} | {name: done[id(x)]}
     return found, {name: value.node for name, value in declared.items()}
+
+
+def _read(statement: Statement) -> list[Expr]:
+    """What a statement's term of the density reads, besides an unknown's own value."""
+    given = [] if statement.kind in ("prior", "derive") else [statement.value]
+    return [*given, *(statement.dist.parameters.values() if statement.dist else ())]
+
+
+def _centred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tuple[Distribution, dict[int, Expr]] | None:
+    """The prior of `x` once scaled and shifted, and what each such use and `x` are if `x` stands for that."""
+    name, (mean, sd) = x.detail["name"], dist.location_and_scale()
+    reading = [(s.kind, part) for s in statements.values() for part in _read(s) if name in part.node.inputs]
+    if not (mean.node.known and sd.node.known) or any(kind == "prior" for kind, _ in reading):
+        return None
+    for match in (partial(_shifted, x), partial(_scaled, x)):
+        parts = walk([p for _, p in reading], partial(_is_end, name, match))
+        uses = {id(part): use for part in parts if (use := match(part))}
+        forms = {(shift.node, scale.node): (shift, scale) for shift, scale, _ in uses.values()}
+        # What is multiplied by another single unknown is not on the scale that the likelihood sees.
+        products = [pair for part in parts if id(part) not in uses for pair in _operands(part, "multiply")]
+        scaled_again = any(name in a.node.inputs and not (b.node.known or b.shape) for a, b in products)
+        if len(forms) == 1 and not scaled_again and not any(part.node == x.node for part in parts):
+            ((shift, scale),) = forms.values()
+            if not _is_positive(scale.node, statements):
+                break
+            done = {key: scores for key, (_, _, scores) in uses.items()}
+            return Normal(shift + scale * mean, scale * sd), done | {id(x): (x - shift) / scale}
+    return None
+
+
+def _is_end(name: str, match: Callable[[Expr], object], part: Expr) -> bool:
+    return name not in part.node.inputs or bool(match(part))
+
+
+def _operands(part: Expr, function: str) -> list[Sequence[Expr]]:
+    """Both ways round, if `part` is this function."""
+    return [part.args, part.args[::-1]] if part.op == "elementwise" and part.detail["function"] == function else []
+
+
+def _scaled(x: Expr, part: Expr) -> tuple[Expr, Expr, Expr] | None:
+    """0, b and z, if `part` is b z, where z is `x` or some of its elements."""
+    for scale, scores in _operands(part, "multiply"):
+        source = scores.node.args[0] if scores.node.op == "take" else scores.node
+        if source == x.node and not (scale.shape or scale.node.known or x.detail["name"] in scale.node.inputs):
+            return as_expr(0.0), scale, scores
+    return None
+
+
+def _shifted(x: Expr, part: Expr) -> tuple[Expr, Expr, Expr] | None:
+    """a, b and z, if `part` is a + b z for a single unknown a."""
+    for shift, rest in _operands(part, "add"):
+        if shift.node.op == "input" and not shift.shape and (found := _scaled(x, rest)):
+            return shift, *found[1:]
+    return None
+
+
+def _is_positive(node: Node, statements: Mapping[str, Statement]) -> bool:
+    """Almost everywhere in the priors' supports."""
+    parts, bounded = walk([node], lambda part: part.known), {}
+    for part in (part for part in parts if part.op == "input"):
+        if (dist := statements[part.detail].dist) and (lower := dist.support.lower) is not None:
+            bounded[part] = variable(part.detail, part.shape, (value_range(as_expr(lower).node)[0], np.inf))
+    low, high = value_range(substitute([node], bounded)[0])
+    return 0 <= low < high and all(part.known or part.op in _SMOOTH for part in parts)
 
 
 def _series(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tuple[Distribution, dict[int, Expr]] | None:

@@ -162,6 +162,7 @@ class Blocks:
         else:
             rotation[:rank, :n], rotation[rows, :rank] = metric.directions, metric.stretches - 1
         self.scales[members], self.records["rank"][members] = metric.scale, state.DENSE if dense else rows
+        self.records["frequency"][members] = 0
         for member in members:
             self.metrics[member] = metric
             self._rotate(member, rotation)

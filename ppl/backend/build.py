@@ -8,6 +8,7 @@ from typing import Any
 from ppl.analysis import density
 from ppl.analysis.compress import compress
 from ppl.analysis.gradient import differentiate
+from ppl.analysis.grid import arrange_rows
 from ppl.analysis.handed import with_gradient
 from ppl.analysis.lower import NOTHING, Layout, lower
 from ppl.analysis.merge import merge_rows
@@ -29,6 +30,7 @@ class Options:
     compress: bool = True
     unroll: bool = True
     merge: bool = True
+    arrange: bool = True
     spread: bool = True
     lanes: int | None = None
 
@@ -39,7 +41,8 @@ DEFAULT = Options()
 def optimised(addends: Sequence[Node], options: Options = DEFAULT) -> Sequence[Node]:
     addends = compress(addends) if options.compress else addends
     addends = unroll(addends) if options.unroll else addends
-    return merge_rows(addends) if options.merge else addends
+    addends = merge_rows(addends) if options.merge else addends
+    return arrange_rows(addends) if options.arrange else addends
 
 
 def differentiated(

@@ -10,8 +10,10 @@ import numpy as np
 from ppl.backend import abi
 from ppl.backend.assemble import Target
 from ppl.backend.blocks import Blocks, assign
+from ppl.backend.codegen.jit import Function
 from ppl.backend.kernels import entry, state, stream
 from ppl.backend.local import Local
+from ppl.backend.rows import map_rows
 from ppl.ir.graph import Array
 
 Statistics = dict[str, Array]
@@ -26,6 +28,11 @@ class Window:
     positions: Array
     gradients: Array
     statistics: Statistics
+
+    def later(self) -> "Window":
+        """Its second half."""
+        half = slice(None), slice(self.positions.shape[1] // 2, None)
+        return Window(self.positions[half], self.gradients[half], {k: x[half] for k, x in self.statistics.items()})
 
 
 class Order(NamedTuple):
@@ -114,6 +121,12 @@ class Chains:
     def place(self, crowd: Array) -> None:
         """Move the walkers. Call it too when their density has changed."""
         self._crowd[..., :-1], self._crowd[..., -1] = crowd, np.nan
+
+    def evaluate(self, block: Blocks, function: Function, points: Array) -> Array:
+        """One of a block's functions at (chain, draw, value) points, each given its own chain's state."""
+        if not block.shared:  # every chain's state then holds the same
+            return map_rows(function, points, int(self.work[0]))
+        return np.stack([map_rows(function, own, int(work)) for own, work in zip(points, self.work, strict=True)])
 
     def start_afresh(self) -> None:
         """Draw each walker by the target's opening."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ppl.ir.graph import Array
 
-_RIDGE, _NOISE = 1e-9, 0.15
+_RIDGE, _NOISE, _HIGHEST_FREQUENCY = 1e-9, 0.15, 2.0
 # Costs count operations of generated code, as `Program.operations` does.
 _STEP_COST, _STEP_COST_PER_VALUE, _PRODUCT_COST = 600, 25, 0.6
 
@@ -39,6 +39,14 @@ class Metric:
     def kind(self) -> str:
         rank = len(self.stretches)
         return "diagonal" if not rank else "dense" if 2 * rank >= self.scale.size else "low-rank"
+
+    def frequency(self, gradients: Array, values: Array) -> float:
+        """The root mean square of the force, from (chain, draw, value) gradients in some or all `values`."""
+        scaled = ((gradients - gradients.mean(axis=1, keepdims=True)) * self.scale[values]).reshape(-1, len(values))
+        if len(values) == self.scale.size and len(self.stretches):
+            scaled += scaled @ self.directions.T * (self.stretches - 1) @ self.directions
+        found = math.sqrt(np.vdot(scaled, scaled) / scaled.size)
+        return min(found, _HIGHEST_FREQUENCY) if found > 0.5 else 0.0
 
     def rotation(self, power: int) -> Array:
         """R to a power, as a matrix."""

@@ -60,7 +60,7 @@ def _use_hamiltonian(block: Blocks, sampler: HMC) -> None:
         assign(block.records, time=widths.max(axis=1), step_size=block.records["step_size"] * widths.min(axis=1))
         block.set_metric(range(block.count), chosen)
     if sampler.step_size:
-        block.records["step_size"] = sampler.step_size
+        assign(block.records, step_size=sampler.step_size, frequency=0)
 
 
 def read_mass(mass: Any, layout: Layout) -> Metric:

@@ -6,13 +6,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ppl.backend import metric, spread
-from ppl.backend.blocks import Blocks
+from ppl.backend.blocks import Blocks, assign
 from ppl.backend.chains import Window
 from ppl.backend.kernels import hmc, state
 from ppl.ir.graph import Array
 
 LARGEST_INDEPENDENT, _LARGEST_WIDENED = 20, 3
-_LOW_CORRELATION, _HIGH_CORRELATION, _MOST_REPEATS = 0.6, 0.8, 3
+_LOW_CORRELATION, _HIGH_CORRELATION = 0.6, 0.8
+# In half periods, beside those of `hmc`.
+_MEDIUM, _VERY_LONG = 0.6, 3.5
 # The lag-one autocorrelation under NUTS that counts as slow.
 _SLOW = 0.3
 _CRAWLING, _LARGEST_ENSEMBLE = 0.2, 100
@@ -40,6 +42,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     if block.size > LARGEST_INDEPENDENT:
         return False
     earlier, kind, target = list(block.metrics), block.kind, block.records["target_accept"][0]
+    frequencies = block.records["frequency"].copy()
     x, g = (a.reshape(-1, block.size) for a in (window.positions, window.gradients))
     if not block.spec.smooth:
         fitted = None if block.shared else spread.quadratic_gradients(x, window.statistics["lp"].ravel())
@@ -70,7 +73,7 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     for chain, own in enumerate(earlier):
         block.set_metric([chain], own)
     block.use(kind, target_accept=target)
-    block.records["step_size"] = steps
+    assign(block.records, step_size=steps, frequency=frequencies)
     return False
 
 
@@ -87,11 +90,11 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     """`window` ran under NUTS with the present metric."""
     steps = window.statistics["n_steps"].mean()
     slow = lag_correlation(window.positions) > _SLOW
-    # A posterior that is wider than its curvature suggests gets a long trajectory, then a short one. Otherwise several
-    # short ones cost as much as one of NUTS, whose half periods leave squares where they were.
-    length = math.pi / 2 / block.records["step_size"].mean() + 0.5
-    block.try_out(state.HMC, repeats=2 if slow else int(np.clip(round(steps / length), 1, _MOST_REPEATS)))
-    block.records["jitter"] = hmc.LONG if slow else hmc.SHORT
+    # A posterior that is wider than its curvature suggests gets a long trajectory, then a short one. Otherwise one or
+    # two short ones cost no more than one of NUTS, whose half periods leave squares where they were.
+    quarters = steps / (math.pi / 2 / block.records["step_size"].mean() + 0.5)
+    block.try_out(state.HMC, repeats=2 if slow or quarters > 1.5 else 1)
+    block.records["jitter"] = hmc.LONG if slow else _MEDIUM if quarters > 2.5 else hmc.SHORT
     tried = trial()
     mine, theirs = (max(lag_correlation(w.positions), lag_correlation(_distances(w))) for w in (tried, window))
     as_fast = (1 - mine) / (1 + mine) / tried.statistics["n_steps"].mean() > _MARGIN * (1 - theirs) / (
@@ -105,6 +108,9 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     )
     if safe and (mine < _HIGH_CORRELATION if slow else as_fast and as_far):
         block.records["on_trial"] = 1
+        if mine > _LOW_CORRELATION:
+            # How far a slow value gets grows as the square of the time, and the cost only as the time.
+            block.records["jitter"] = _VERY_LONG
         return True
     block.use(state.NUTS)
     return False

@@ -9,9 +9,7 @@ import numpy as np
 from ppl.analysis.effects import Effect
 from ppl.backend.blocks import Blocks
 from ppl.backend.chains import Chains, Window
-from ppl.backend.codegen.jit import Function
 from ppl.backend.curvature import Gauge
-from ppl.backend.rows import map_rows
 from ppl.ir.graph import Array, Node
 
 _POINTS_PER_CHAIN = 4
@@ -76,13 +74,7 @@ def restandardize(chains: Chains, block: Blocks, window: Window) -> Window:
 
     A window that only watched its block cannot be moved, so its effects lose their say in the metric.
     """
-    code = block.code
-
-    def each(function: Function, points: Array) -> Array:
-        if not block.shared:  # every chain's state then holds the same
-            return map_rows(function, points, int(chains.work[0]))
-        return np.stack([map_rows(function, own, int(work)) for own, work in zip(points, chains.work, strict=True)])
-
+    code, each = block.code, partial(chains.evaluate, block)
     gauges: list[Gauge | _ScalarGauge] = [
         Gauge(effect, code.layout.part(effect.score.detail), partial(each, probe))
         for effect, probe in code.vector_probes.items()

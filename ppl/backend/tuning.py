@@ -44,10 +44,9 @@ class Tuner:
         else:
             block.use(state.NUTS, target_accept=block.spec.settings.target_accept or 0.8)
             block.records["step_size"] = 0.25
-            for k, position in enumerate(block.position):
-                gradient = map_rows(block.code.density, position[None], int(chains.work[k]))[0]
-                block.vectors[k, state.PREVIOUS + 1] = gradient
-                block.scales[k] = np.clip(np.nan_to_num(np.abs(gradient)), 1, 1e100) ** -0.5
+            gradients = chains.evaluate(block, block.code.density, block.position[:, None])[:, 0]
+            block.vectors[:, state.PREVIOUS + 1] = gradients
+            block.scales[...] = np.minimum(np.fmax(np.abs(gradients), 1), 1e100) ** -0.5
 
     def rising(self, window: Window) -> bool:
         """Whether some chain is still on its way to the posterior."""
@@ -105,6 +104,8 @@ class Tuner:
                 fitted, wider = spread.estimate(positions.reshape(-1, block.size), present, levels)
                 self.widening |= wider
             block.set_metric(company, fitted)
+            if block.spec.smooth:
+                block.records["frequency"][company] = fitted.frequency(window.gradients[company], block.watched)
         for chain, leader in zip(itertools.chain(*lost), itertools.cycle(companies[-1])):
             block.follow(chain, leader)
         block.records["adapted"] = 0

@@ -72,8 +72,9 @@ class WarmUp:
         self._settle(length - self.done)
 
     def _run_as_needed(self) -> None:
-        while self._rising(self._explore(_EXPLORATION)) and self._more(_EXPLORATION, within=_LONGEST // 4):
-            pass
+        while self._rising([window.later() for window in self._explore(_EXPLORATION)]):
+            if not self._more(_EXPLORATION, within=_LONGEST // 4):
+                break
         early: list[Window] = []
         for stage, (draws, depth) in enumerate(_WINDOWS[:-1], 1):
             if stage == 2 and early and all(map(_is_easy, early)):
@@ -82,7 +83,7 @@ class WarmUp:
             while self._rising(early := self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
                 pass
             # A posterior that is plainly Gaussian needs few draws to fit a proposal to.
-            ready = stage == 3 or (stage == 2 and len(early) == 1 and selection.is_gaussian(early[0]))
+            ready = stage == 3 or (len(early) == 1 and selection.is_gaussian(early[0]))
             if ready and len(early) == 1 and self._propose_independently(early):
                 self.extend(-sum(later for later, _ in _WINDOWS[stage:]) - _SETTLING)
                 return

@@ -92,6 +92,7 @@ FORMULAS: dict[str, Any] = {
     "gamma_fraction": gamma_fraction(A, B, C),
     "beta_fraction": beta_fraction(A, B, C),
     "tangent": _opaque("tangent", lambda _: sympy.S.One)(A),
+    "frozen": _opaque("frozen")(A),
     "finite_or_zero": finite_or_zero(A),
 }
 

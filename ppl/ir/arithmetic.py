@@ -54,6 +54,9 @@ def _multiply(a: Node, b: Node) -> Node | None:
             return other
         if number(factor) == -1:
             return apply("negative", other)
+    alike = a.shape == b.shape or not (a.shape and b.shape)
+    if a.op == b.op == "exp" and alike and a != b and not (a.known or b.known):
+        return apply("exp", apply("add", a.args[0], b.args[0]))
     return apply("square", a) if a == b else None
 
 

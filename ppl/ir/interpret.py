@@ -32,6 +32,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "softplus": lambda x: np.logaddexp(0, x),
     # Zero, with a derivative of one: it lets a gradient computed elsewhere be handed in.
     "tangent": np.zeros_like,
+    # Its argument, with a derivative of zero.
+    "frozen": np.positive,
     "erf": _special("erf"),
     "gammaln": _special("gammaln"),
     # gammaln where only a positive argument has meaning, which spares compiled code the reflection.

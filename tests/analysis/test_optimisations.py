@@ -13,7 +13,7 @@ from ppl.backend.build import Compiler, Options
 from ppl.dsl.model import statements
 
 SHAPES = {"a": (), "b": (3,), "u": (4,), "v": (2,), "c": (4, 3), "s": (), "t": (4,)}
-PLAIN = {"compress": False, "unroll": False, "spread": False}
+PLAIN = {"compress": False, "unroll": False, "spread": False, "arrange": False}
 
 
 def compiled(model, **options):
@@ -187,7 +187,8 @@ def test_data_far_from_zero(name):
 
 @pytest.mark.parametrize("name", ["matrix", "weights", "group scale", *OTHERS])
 def test_code_depends_on_neither_data_nor_large_lengths(name):
-    first, second = (compiled(declare(CASES[name], dataset(n, seed=n))).engine for n in (1000, 1777))
+    # The length of a group's runs does follow the size of the groups.
+    first, second = (compiled(declare(CASES[name], dataset(n, seed=n)), arrange=False).engine for n in (1000, 1777))
     assert first is second
 
 

@@ -185,3 +185,13 @@ def test_chains_start_on_both_sides_of_a_symmetry(seed):
     m = ppl.Model()
     m.observe("y", ppl.Normal(m.prior("x", ppl.Normal(0, 3)) ** 2, 0.5), 9.0)
     assert any("R-hat" in warning for warning in m.fit(seed=seed, check=False).warnings)
+
+
+def test_a_gaussian_takes_few_steps_however_many_values_it_has():
+    m = ppl.Model()
+    m.prior("x", ppl.Normal(3, np.geomspace(0.1, 10, 3000)))
+    fit = m.fit(method="nuts", seed=1, check=False)
+    # Plain leapfrog would need steps of 3000 ** -0.25, and 15 or more of them.
+    assert fit.to_datatree()["sample_stats"]["n_steps"].mean() < 8
+    for k, sd in ((0, 0.1), (-1, 10)):
+        assert_moments(fit["x"][..., k], 3, sd)

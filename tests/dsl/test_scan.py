@@ -74,7 +74,8 @@ def test_it_has_the_loops_values_and_gradient(name, steps, lanes):
 
 
 def test_the_code_does_not_depend_on_the_length():
-    first, second = (declare("garch", ppl.scan, steps)._compiler().declared for steps in (3001, 50_001))
+    # Both are long enough to be cut into slabs.
+    first, second = (declare("garch", ppl.scan, steps)._compiler().declared for steps in (50_001, 90_001))
     assert first.address == second.address
 
 

@@ -137,9 +137,11 @@ class Builder:
     def compare(self, predicate: str, left: Operand, right: Operand) -> Value:
         return self.binary(f"fcmp {predicate}", left, right, "i1")
 
-    def select(self, condition: Value, yes: Operand, no: Operand) -> Value:
+    def select(self, condition: Value, yes: Operand, no: Operand, *, likely: bool = False) -> Value:
+        """A `likely` choice of single numbers in a loop becomes a branch, for which the next turn need not wait."""
         c, a, b = self.align(condition, yes, no)
-        return self.pure(f"select {c}, {a}, {b}", a.kind, a.lanes, c, a, b)
+        hint = ', !prof !{!"branch_weights", i32 100000, i32 1}' * (likely and c.lanes == 1 and c.depth > 0)
+        return self.pure(f"select {c}, {a}, {b}{hint}", a.kind, a.lanes, c, a, b)
 
     def cast(self, opcode: str, value: Value, kind: str) -> Value:
         return self.pure(f"{opcode} {value} to {type_of(kind, value.lanes)}", kind, value.lanes, value)

@@ -34,6 +34,7 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     "divide": operator.truediv,
     "abs": abs,
     "tangent": lambda a: a.builder.literal(0),
+    "frozen": lambda a: a,
     "floor": lambda a: a.builder.intrinsic("floor", a),
     "minimum": lambda a, b: a.builder.intrinsic("minimum", a, b),
     "maximum": lambda a, b: a.builder.intrinsic("maximum", a, b),

@@ -60,7 +60,7 @@ def at_least(x: Value, floor: Value | float) -> Value:
 
 
 def finite_or_zero(x: Value) -> Value:
-    return x.builder.select(abs(x) < math.inf, x, 0.0)
+    return x.builder.select(abs(x) < math.inf, x, 0.0, likely=True)
 
 
 def per_lane(function: str, *operands: Value) -> Value:

@@ -3,16 +3,18 @@
 import math
 from typing import Any
 
+from ppl.backend.kernels.leapfrog import WIDEST_ANGLE
 from ppl.backend.kernels.native import doubles, integers, kernel, shift
 from ppl.backend.kernels.passes import row
-from ppl.backend.kernels.state import JUMPS, POINT, PREVIOUS, SLICE
+from ppl.backend.kernels.state import HMC, JUMPS, POINT, PREVIOUS, SLICE
 
 
 @kernel
 def adapt_step_size(block: Any, exploring: bool) -> None:
     """Robbins-Monro on the log step. The acceptance falls by about 0.5 for each unit, which sets the gain."""
     gain = 2.0 / (1.0 + 0.4 * block.adapted)
-    block.step_size = min(block.step_size * math.exp(gain * (block.acceptance - block.target_accept)), 1e3)
+    longest = WIDEST_ANGLE / block.frequency if block.frequency and block.kind <= HMC else 1e3
+    block.step_size = min(block.step_size * math.exp(gain * (block.acceptance - block.target_accept)), longest)
     block.adapted += not exploring
 
 

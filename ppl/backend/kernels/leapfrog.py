@@ -12,6 +12,7 @@ from ppl.backend.kernels.stream import fill_normal
 
 # The energy error past which a trajectory has diverged.
 DIVERGENCE = 1000.0
+WIDEST_ANGLE = 1.6
 
 
 @kernel
@@ -104,16 +105,31 @@ def _rotated_drift(block: Any, end: Pointer, time: float) -> None:
         store(end, i, load(end, i) + splat(time) * load(scale, i) * load(velocity, i))
 
 
+@inlined
+def _times(step: float, frequency: float) -> tuple[float, float]:
+    """How long each of a step's two kicks lasts, and its drift.
+
+    Any such pair keeps the step reversible. With tan(a / 2) and sin(a) it turns an oscillator of this frequency by
+    exactly the angle a, so the energy errs only as far as the posterior differs from that.
+    """
+    if not frequency:
+        return 0.5 * step, step
+    half = max(min(0.5 * step * frequency, 0.5 * WIDEST_ANGLE), -0.5 * WIDEST_ANGLE)
+    tangent = half * (15 - half * half) / (15 - 6 * half * half)  # a Padé form, which need not be exact
+    return tangent / frequency, 2 * tangent / (frequency * (1 + tangent * tangent))
+
+
 @kernel
 def leapfrog(block: Any, end: Pointer, step: float, steps: int) -> tuple[float, float]:
     """Move an end by some steps. Returns its log density and its energy, which only the last step computes."""
     n, k = block.stride, 0
+    push, move = _times(step, block.frequency)
     while True:
         if block.rank:
-            _rotated_kick(end, n, step if k else 0.5 * step)
-            _rotated_drift(block, end, step)
+            _rotated_kick(end, n, 2 * push if k else push)
+            _rotated_drift(block, end, move)
         else:
-            stride(block, end, step if k else 0.5 * step, step)
+            stride(block, end, 2 * push if k else push, move)
         k += 1
         if k >= steps or block.abandoned:
             break
@@ -121,4 +137,4 @@ def leapfrog(block: Any, end: Pointer, step: float, steps: int) -> tuple[float, 
         if block.rank:
             _set_force(block, end)
     log_density = call(block.density, end, shift(end, n), block.density_constants, block.work)
-    return log_density, _arrive(block, end, 0.5 * step) - log_density
+    return log_density, _arrive(block, end, push) - log_density

@@ -49,6 +49,7 @@ BLOCK = _record(
     ],
     [
         *("log_density", "step_size", "target_accept", "freedom", "fallback_share"),
+        "frequency",  # that of a typical direction under the metric, which the integrator follows exactly; or 0
         *("jitter", "time", "refresh", "stretch_share"),
         *("acceptance", "energy", "energy_error"),
     ],

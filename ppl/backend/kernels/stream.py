@@ -29,8 +29,7 @@ _HEIGHTS = np.exp(-0.5 * _EDGES**2)
 
 def seeded(rng: np.random.Generator) -> NDArray[np.uint64]:
     """The words of a new stream."""
-    words: NDArray[np.uint64] = np.random.SFC64(rng.integers(2**63, size=2)).state["state"]["state"]
-    return words
+    return rng.bit_generator.random_raw(4)
 
 
 @inlined

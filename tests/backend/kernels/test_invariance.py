@@ -21,6 +21,8 @@ KERNELS = {
     "nuts": (state.NUTS, (0.25, 1), (0.8, 1)),
     "hmc": (state.HMC, (0.25, 1), (0.8, 1)),
     "hmc of set steps": (state.HMC, (0.25, 1), (0.8, 1)),
+    "nuts at a frequency": (state.NUTS, (0.25, 1), (0.8, 1)),
+    "hmc at a frequency": (state.HMC, (0.25, 1), (0.8, 1)),
     "lookahead": (state.LOOKAHEAD, (0.25, 1), (0.8, 1)),
     "stretch": (state.ENSEMBLE, (0.7, 1), (1.5, 1)),  # the size is the spread of the other walkers
     "differential": (state.ENSEMBLE, (0.3, 1), (1.2, 1)),
@@ -32,12 +34,16 @@ KERNELS = {
 }
 SETTINGS = {
     "hmc of set steps": {"leaps": 3, "jitter": 0.0},
+    "nuts at a frequency": {"frequency": 1.2},
+    "hmc at a frequency": {"frequency": 1.2},
     "stretch": {"stretch_share": 1.0},
     "differential": {"stretch_share": 0.0},
 }
 ONE_METRIC = {
     "independence": "dense",
     "hmc of set steps": "low-rank",
+    "nuts at a frequency": "low-rank",
+    "hmc at a frequency": "diagonal",
     "stretch": "diagonal",
     "differential": "diagonal",
 }

@@ -7,15 +7,15 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import environment, posteriors, report
+from . import chart, environment, posteriors, report
 from .process import pin_to_one_core
 from .protocol import CENTRED, BenchmarkError, RefusedError
 from .report import progress
 from .runner import Runner
 from .score import Score, score
-from .tools import LONG_FITS, PPL, PPL_AUTO, TOOLS, Tool, select_tools
+from .tools import JAGS_GLM, LONG_FITS, PPL, PPL_AUTO, PPL_NUTS, SCRIPTS, TOOLS, Tool, select_tools
 
-GROUPS = ["core", "planner", "language", "further"]
+GROUPS = ["core", "planner", "language", "further", posteriors.SPELLINGS]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
         "--timeout", type=float, default=90, help="seconds allowed to a tool on a posterior (default: 90)"
     )
     parser.add_argument("--everything", action="store_true", help="also run the dominated and hopeless pairs")
+    parser.add_argument("--chart", type=Path, help="where to save a picture of ppl's lead on each posterior")
     parser.add_argument("--peer-python", help="the Python (>= 3.12) that creates the peers' environment")
     return parser.parse_args()
 
@@ -49,6 +50,8 @@ def attempt(runner: Runner, tool: Tool, name: str, form: str, args: argparse.Nam
         result = score(posteriors.reference(name), runner.measure(tool, name, form, args.seeds, timeout))
         if tool is PPL_AUTO:
             result = replace(result, plan_seconds=runner.plan_seconds(name, timeout))
+        if name in SCRIPTS and tool not in (PPL_NUTS, JAGS_GLM):
+            result = replace(result, script_seconds=runner.script_seconds(tool, name, form))
     except RefusedError:
         result = Score("refused")
     except TimeoutError:
@@ -87,6 +90,8 @@ def main(args: argparse.Namespace) -> None:
 
     sections = [report.setting(cold_starts.values(), missing, args.seeds), *report.comparisons(scores), startup]
     print("\n\n".join(filter(None, sections)))
+    if args.chart:
+        chart.draw(report.leads(scores), args.chart)
     progress(f"finished in {time.perf_counter() - start:.0f} s")
 
 

@@ -10,6 +10,7 @@ from .posteriors import ROOT
 from .protocol import BenchmarkError
 
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
+# With YNNPACK's fusions, a fit of correlated_items is over twice as slow and leaks tens of gigabytes.
 XLA_FLAGS = "--xla_cpu_multi_thread_eigen=false --xla_cpu_experimental_ynn_fusion_type= intra_op_parallelism_threads=1"
 
 

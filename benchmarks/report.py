@@ -12,7 +12,7 @@ from . import posteriors
 from .markdown import number, table
 from .protocol import CHAINS, DRAWS, Measurement
 from .score import Score
-from .tools import LONG_FITS, NUTS_DRAWS, PPL_AUTO, PPL_NUTS, Library, Tool
+from .tools import LONG_FITS, NUTS_DRAWS, PPL_AUTO, PPL_NUTS, SCRIPTS, Library, Tool
 
 Row = dict[Tool, Score]
 Scores = dict[str, Row]
@@ -27,6 +27,7 @@ class Metric:
     of: Callable[[Score], float | None]
     higher_is_better: bool = False
     ppl_only: tuple[tuple[str, Callable[[Score], float | None]], ...] = ()
+    only: tuple[str, ...] | None = None
 
     def ratios(self) -> dict[str, Ratio]:
         """By title: how many times better ppl is than the best peer and, for a rate, than its own NUTS."""
@@ -53,6 +54,7 @@ METRICS = (
             ("ppl planning", lambda score: score.plan_seconds),
         ),
     ),
+    Metric("Whole script (s)", lambda score: score.script_seconds, only=SCRIPTS),
     Metric("Peak memory (MB)", lambda score: score.peak_megabytes),
 )
 
@@ -81,7 +83,10 @@ def progress(line: str) -> None:
 
 def comparisons(scores: Scores) -> list[str]:
     """A table for each metric, then the runs that were left out of them."""
-    sections = [_comparison(metric, scores) for metric in METRICS]
+    sections = [_spellings(scores)]
+    for metric in METRICS:
+        names = [name for name in scores if name in (metric.only or [posteriors.spelt(name)])]
+        sections.insert(-1, _comparison(metric, {name: scores[name] for name in names}) if names else "")
     problems = [
         f"- {name}, {tool.name}: {problem}"
         for name, row in scores.items()
@@ -91,6 +96,20 @@ def comparisons(scores: Scores) -> list[str]:
     if problems:
         sections.append("\n".join(["## Runs that do not count\n", *problems]))
     return sections
+
+
+def leads(scores: Scores) -> dict[str, float]:
+    return _known(METRICS[0].ratios()["ppl / best peer"], scores)
+
+
+def _spellings(scores: Scores) -> str:
+    rates = {name: rate for name, row in scores.items() if (rate := row.get(PPL_AUTO, Score()).rate)}
+    rows = [
+        [name.replace("__", ", ").replace("_", " "), number(rate), f"{rates[first] / rate:.2f}x"]
+        for name, rate in rates.items()
+        if (first := posteriors.spelt(name)) != name and first in rates
+    ]
+    return table("Other spellings", ["Spelling", "ESS/s", "Cost over the first spelling"], rows) if rows else ""
 
 
 def startup(import_seconds: float, cold_start: Measurement) -> str:
@@ -125,7 +144,7 @@ def _comparison(metric: Metric, scores: Scores) -> str:
             *[""] * (len(columns) - len(ratios) - 1),
             *(_geometric_mean(known, names) for known in ratios.values()),
         ]
-        for group, names in posteriors.by_group(scores).items()
+        for group, names in (posteriors.by_group(scores) | {"all": list(scores)}).items()
         if ratios
     ]
     return table(metric.title, list(columns), [*map(list, zip(*columns.values(), strict=True)), *footer])

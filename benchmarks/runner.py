@@ -5,6 +5,7 @@ import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from time import perf_counter
 
 from . import posteriors
 from .environment import PEER_PYTHON
@@ -16,6 +17,12 @@ IMPORT_REPEATS = 7
 TIME_IMPORT = "from time import perf_counter as now; start = now(); import ppl; print(now() - start)"
 COMPILE_REST = "import benchmarks.adapters.ppl_adapter as adapter; adapter.compile_other_kernels()"
 TIME_PLAN = "import sys, benchmarks.adapters.ppl_adapter as adapter; print(adapter.plan_seconds(sys.argv[1]))"
+
+
+def _job(tool: Tool, name: str, form: str, seeds: list[int]) -> Job:
+    variables = tuple(posteriors.reference(name)["variables"])
+    target = Target(name, form, posteriors.registry()[name].data, variables, NUTS_DRAWS.get(name, DRAWS))
+    return Job(tool.library.name, tool.options, tool.library.packages, target, tuple(seeds))
 
 
 @dataclass(frozen=True)
@@ -43,10 +50,15 @@ class Runner:
         return measurement
 
     def measure(self, tool: Tool, name: str, form: str, seeds: list[int], timeout: float) -> Measurement:
-        library = tool.library
-        variables = tuple(posteriors.reference(name)["variables"])
-        target = Target(name, form, posteriors.registry()[name].data, variables, NUTS_DRAWS.get(name, DRAWS))
-        return self.run(library, Job(library.name, tool.options, library.packages, target, tuple(seeds)), timeout)
+        return self.run(tool.library, _job(tool, name, form, seeds), timeout)
+
+    def script_seconds(self, tool: Tool, name: str, form: str) -> float:
+        """From the start of a process to its end."""
+        self._restore_cache(tool.library)
+        send(request := self.scratch / "job", _job(tool, name, form, []))
+        began = perf_counter()
+        self._python(tool.library, "-m", "benchmarks.script", str(request))
+        return perf_counter() - began
 
     def run(self, library: Library, job: Job, timeout: float) -> Measurement:
         """A job for any adapter that shares the library's environment and cache."""
@@ -76,7 +88,6 @@ class Runner:
 
     def _python(self, library: Library, *arguments: str, timeout: float | None = None) -> str:
         variables = {
-            # With YNNPACK's fusions, a fit of correlated_items is over twice as slow and leaks tens of gigabytes.
             "XLA_FLAGS": XLA_FLAGS,
             "JAX_PLATFORMS": "cpu",
             "JAX_ENABLE_COMPILATION_CACHE": "false",

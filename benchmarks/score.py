@@ -22,6 +22,7 @@ class Score:
     first_fit_seconds: float | None = None
     compile_seconds: float | None = None
     plan_seconds: float | None = None
+    script_seconds: float | None = None
     peak_megabytes: float | None = None
 
 

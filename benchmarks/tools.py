@@ -8,6 +8,7 @@ from typing import Any
 
 from .environment import STAN_PROGRAMS, find_cmdstan
 from .extra import MODELS
+from .posteriors import SPELLINGS
 from .protocol import CENTRED, NONCENTRED
 
 
@@ -73,7 +74,7 @@ class Tool:
     def forms(self, posterior: str, group: str) -> tuple[str, ...]:
         """The forms in which it can fit the posterior. The best one counts; ppl gets the model as it is written."""
         if not self.is_peer:
-            return (CENTRED,)
+            return (CENTRED,) * (self is PPL_AUTO or group != SPELLINGS)
         if not self.library.has_model(posterior, group):
             return ()
         return (CENTRED, NONCENTRED) if group == "planner" or posterior in _WITH_EFFECTS else (CENTRED,)
@@ -153,6 +154,9 @@ Every other pair is dominated by one of these, or hopeless, and runs only with `
 
 NUTS_DRAWS = {"irt": 2000, "capture": 4000, "spatial": 2000}
 """The draws for each chain, where the peers' NUTS needs more than usual to match the reference."""
+
+SCRIPTS = ("kidiq", "wells", "schools", "peregrines", "hmm", "party")
+"""The posteriors whose whole script is timed too, for ppl and the HMC peers."""
 
 LONG_FITS = {"election": 150}
 """The seconds allowed to a peer's one fit, where no peer converges or finishes within the usual time."""

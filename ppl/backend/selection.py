@@ -116,6 +116,14 @@ def try_hmc(block: Blocks, window: Window, trial: Trial) -> bool:
     return False
 
 
+def lengthen_trees(block: Blocks, window: Window) -> None:
+    """With long steps NUTS stops after three, just past half a period. Seven shorter ones take a slow value further."""
+    frequency, steps = block.records["frequency"], block.records["step_size"]
+    judged = block.kind == state.NUTS and frequency.all() and window.positions.shape[1] > 10
+    if judged and lag_correlation(window.positions) > _SLOW:
+        steps[...] = np.minimum(steps, 0.8 / frequency)
+
+
 def wants_walkers(block: Blocks, window: Window) -> bool:
     """Whether slice sampling crawls, as it does along a curved ridge or between modes, where an ensemble does not."""
     noise = math.sqrt(2 * math.log(2 * block.size) / window.positions[..., 0].size)

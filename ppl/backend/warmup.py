@@ -49,6 +49,7 @@ class WarmUp:
         self.chains, self.length, self.extend = chains, length, extend
         self.done = 0
         self.tuners: list[Tuner] = []
+        self._settled: list[Window] = []
 
     def run(self) -> None:
         check_gradients(self.chains)
@@ -58,6 +59,8 @@ class WarmUp:
                 self._run_as_needed()
             else:
                 self._run_for(self.length)
+            for block, window in zip(self.chains.blocks, self._settled, strict=False):
+                selection.lengthen_trees(block, window)
         self._limit_depth(DEEPEST_TREE)
         for block in self.chains.blocks:
             block.forget_jumps()
@@ -192,7 +195,7 @@ class WarmUp:
             use_own_kernel(tuner.block)
 
     def _settle(self, draws: int) -> list[Window]:
-        windows = self._advance(TUNE, draws)
+        windows = self._settled = self._advance(TUNE, draws)
         for tuner, window in zip(self.tuners, windows, strict=True):
             tuner.fix_step_size(window)
         return windows

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy  # which imports its parts when they are first used
 
 _SWEEPS = 12
 
@@ -53,7 +53,7 @@ def arrange(parents: Mapping[Hashable, Sequence[Hashable]], widths: Mapping[Hash
         """As near to the wishes as the order and the widths allow."""
         room = np.array([widths.get(node, 0) + gap for node in row])
         packed = np.cumsum(room) - room / 2
-        across.update(zip(row, packed + isotonic_regression(np.array(wishes) - packed).x, strict=True))
+        across.update(zip(row, packed + scipy.optimize.isotonic_regression(np.array(wishes) - packed).x, strict=True))
 
     for row in rows:
         place(row, [0] * len(row))

@@ -74,8 +74,8 @@ def test_it_has_the_loops_values_and_gradient(name, steps, lanes):
 
 
 def test_the_code_does_not_depend_on_the_length():
-    # Both are long enough to be cut into slabs.
-    first, second = (declare("garch", ppl.scan, steps)._compiler().declared for steps in (50_001, 90_001))
+    # Far longer plates are cut into slabs, whose number is in the code.
+    first, second = (declare("garch", ppl.scan, steps)._compiler().declared for steps in (601, 2001))
     assert first.address == second.address
 
 

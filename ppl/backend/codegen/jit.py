@@ -1,5 +1,6 @@
 """Compile programs for this machine with llvmlite."""
 
+import os
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -57,8 +58,10 @@ def _host_features() -> Any:
 
 
 def host_lanes() -> int:
-    """How many doubles one vector register holds."""
+    """How many doubles one vector register holds. The tests set it, to try other processors' code."""
     features = _host_features()
+    if chosen := os.environ.get("PPL_VECTOR_WIDTH"):
+        return int(chosen)
     return 8 if features.get("avx512f") else 4 if features.get("avx2") else 2
 
 
@@ -117,13 +120,19 @@ def _module(source: str) -> Module:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     level = 2 if source.count("\n") < _MOST_OPTIMISED_LINES else 0
     machine = target.create_target_machine(llvm.get_host_cpu_name(), features, opt=level, jit=True)
-    module = llvm.parse_assembly(source, context := llvm.create_context())
+    context = llvm.create_context()
+    engine = llvm.create_mcjit_compiler(prepared(source, machine, context), machine)
+    engine.finalize_object()
+    return Module(engine, context)
+
+
+def prepared(source: str, machine: Any, context: Any) -> Any:
+    """LLVM's module, ready for a machine's code generator."""
+    module = llvm.parse_assembly(source, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     # The builder has already shared, hoisted and vectorised, so LLVM's slow general passes have nothing to do.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return Module(engine, context)
+    return module

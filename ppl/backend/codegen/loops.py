@@ -17,7 +17,7 @@ from ppl.ir.plates import Access, Buffer, Call, Loop, Plate, Program
 
 _POINTERS = ("input", "output", "constants", "work")
 _PARAMETERS = ", ".join(f"ptr noalias %{name}" for name in _POINTERS)
-_ZEROED_ALONE = 2**17
+_ZEROED_ALONE, _ZEROED_SLABS = 2**15, 16
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,12 @@ class _Emitter:
 
     def zero(self, space: str, start: int, size: int) -> None:
         memory = self.memory
-        if size > _ZEROED_ALONE:
-            with self._for_each_slab(bounds := slabs.even_bounds(size), [len(bounds)]) as (_, first, length):
+        if size > _ZEROED_ALONE and memory.is_large:
+            with self._for_each_slab(bounds := slabs.even_bounds(size, _ZEROED_SLABS), [len(bounds)]) as (
+                _,
+                first,
+                length,
+            ):
                 self._clear(memory.builder.element(memory.pointer(space, start), first), length)
         elif size:
             self._clear(memory.pointer(space, start), memory.integer(size))

@@ -45,7 +45,7 @@ class Memory:
         scratch = [buffer for buffer in used if buffer.space == "work" and not in_register(buffer)]
         self.starts: dict[Buffer, int] = {}
         # A thread that rewrites the doubles past one buffer must not meet another that writes the next.
-        is_large = program.operations >= slabs.LARGE
+        self.is_large = is_large = program.operations >= slabs.LARGE
         self.room, self.zeroed_size = abi.BOARD, 0
         for buffer in sorted(scratch, key=lambda buffer: (buffer in unzeroed, buffer.size)):
             self.starts[buffer] = self.room

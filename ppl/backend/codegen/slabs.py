@@ -52,7 +52,7 @@ def cut(plate: Plate) -> Slabs | None:
     return None
 
 
-def even_bounds(length: int, count: int = _MOST, unit: int = WIDEST) -> Array:
+def even_bounds(length: int, count: int, unit: int = WIDEST) -> Array:
     edges = np.append(np.arange(count) * length // count // unit * unit, length)
     return np.column_stack([edges[:-1], np.diff(edges)]).astype(np.int32)
 

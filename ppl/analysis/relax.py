@@ -9,7 +9,7 @@ Each can then join a Gaussian block, or be standardised.
 """
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,37 +22,47 @@ from ppl.dsl.expression import Expr, as_expr, replay
 from ppl.dsl.math import concatenate
 from ppl.dsl.model import Statement
 from ppl.dsl.tracing import stand_in
-from ppl.ir.graph import Node, variable, walk
+from ppl.ir.graph import Node, walk
 from ppl.ir.interpret import evaluate
-from ppl.ir.ranges import value_range
-from ppl.ir.rewrite import substitute
 
 # Each row then reads every element, through their mean.
 _LONGEST_ZERO_SUM = 500
 _REACH = 12
-_SMOOTH = {
-    *("input", "take", "add", "subtract", "multiply", "divide", "negative"),
-    *("square", "sqrt", "exp", "log", "sigmoid", "softplus"),
-}
+_PROBES = np.outer([1, -1], np.geomspace(1e-30, 1e30, 1201)).ravel()
+
+# The new prior; what some expressions become if the unknown stands for the new one; and the new one's value.
+_Change = tuple[Distribution, dict[int, Expr], Expr]
 
 
-def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> tuple[dict[str, Statement], dict[str, Node]]:
-    """The statements with any such unknown among `names` changed, and its declared value in terms of the new ones."""
-    found, declared = dict(statements), dict[str, Expr]()
+@dataclass(frozen=True)
+class Relaxed:
+    """A changed unknown keeps its name. `declared` has its old value in terms of the new unknowns.
+
+    `planned` has its new value, in terms of the unknowns as they were just before its change.
+    """
+
+    statements: dict[str, Statement]
+    declared: dict[str, Node]
+    planned: dict[str, Node]
+
+
+def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> Relaxed:
+    """Only unknowns among `names` are changed."""
+    found, declared, planned = dict(statements), dict[str, Expr](), dict[str, Node]()
     # Without a gradient in every unknown, nothing would spare the centred form its funnel.
     is_plain = all(n in names and not s.value.node.whole_range for n, s in statements.items() if s.kind == "prior")
     is_plain &= not any(x.node.passing for s in statements.values() for x in _read(s))
     for name in [name for name, s in statements.items() if s.kind == "prior" and name in names and s.value.ndim]:
         x, dist = found[name].value, found[name].dist
         if type(dist) is ZeroSumNormal and x.shape[-1] <= _LONGEST_ZERO_SUM:
-            prior: Distribution = Normal(0.0, dist["sd"])
-            done = {id(x): x - x.mean(-1, keepdims=True)}
-        elif type(dist) is Normal and (series := _series(found, x, dist)):
-            prior, done = series
-        elif type(dist) is Normal and is_plain and (centred := _centred(found, x, dist)):
-            prior, done = centred
+            change: _Change | None = Normal(0.0, dist["sd"]), {id(x): x - x.mean(-1, keepdims=True)}, x
+        elif type(dist) is Normal:
+            change = _series(found, x, dist) or (_centred(found, x, dist) if is_plain else None)
         else:
+            change = None
+        if change is None:
             continue
+        prior, done, planned[name] = *change[:2], change[2].node
 
         def again(old: Expr, name: str = name, done: dict[int, Expr] = done) -> Expr:
             return replay(old, lambda leaf: leaf, done) if name in old.node.inputs else old
@@ -63,7 +73,7 @@ def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> tuple
         rest.insert(max([k + 1 for k, s in enumerate(rest) if s.name in parents], default=0), own)
         found = {s.name: s for s in rest}
         declared = {other: again(value) for other, value in declared.items()} | {name: done[id(x)]}
-    return found, {name: value.node for name, value in declared.items()}
+    return Relaxed(found, {name: value.node for name, value in declared.items()}, planned)
 
 
 def _read(statement: Statement) -> list[Expr]:
@@ -72,7 +82,7 @@ def _read(statement: Statement) -> list[Expr]:
     return [*given, *(statement.dist.parameters.values() if statement.dist else ())]
 
 
-def _centred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tuple[Distribution, dict[int, Expr]] | None:
+def _centred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> _Change | None:
     """The prior of `x` once scaled and shifted, and what each such use and `x` are if `x` stands for that."""
     name, (mean, sd) = x.detail["name"], dist.location_and_scale()
     reading = [(s.kind, part) for s in statements.values() for part in _read(s) if name in part.node.inputs]
@@ -87,10 +97,10 @@ def _centred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tupl
         scaled_again = any(name in a.node.inputs and not (b.node.known or b.shape) for a, b in products)
         if len(forms) == 1 and not scaled_again and not any(part.node == x.node for part in parts):
             ((shift, scale),) = forms.values()
-            if not _is_positive(scale.node, statements):
+            if not _is_moderate(scale.node, statements):
                 break
             done = {key: scores for key, (_, _, scores) in uses.items()}
-            return Normal(shift + scale * mean, scale * sd), done | {id(x): (x - shift) / scale}
+            return Normal(shift + scale * mean, scale * sd), done | {id(x): (x - shift) / scale}, shift + scale * x
     return None
 
 
@@ -120,17 +130,24 @@ def _shifted(x: Expr, part: Expr) -> tuple[Expr, Expr, Expr] | None:
     return None
 
 
-def _is_positive(node: Node, statements: Mapping[str, Statement]) -> bool:
-    """Almost everywhere in the priors' supports."""
-    parts, bounded = walk([node], lambda part: part.known), {}
-    for part in (part for part in parts if part.op == "input"):
-        if (dist := statements[part.detail].dist) and (lower := dist.support.lower) is not None:
-            bounded[part] = variable(part.detail, part.shape, (value_range(as_expr(lower).node)[0], np.inf))
-    low, high = value_range(substitute([node], bounded)[0])
-    return 0 <= low < high and all(part.known or part.op in _SMOOTH for part in parts)
+def _is_moderate(scale: Node, statements: Mapping[str, Statement]) -> bool:
+    """Whether it is positive, and its prior keeps it from being so small that the centred form loses its digits."""
+    name, *others = map(str, scale.inputs)
+    prior = statements[name]
+    if others or prior.value.shape or not prior.dist:
+        return False
+    density = prior.dist.log_density(prior.value).node
+    parts = walk([scale, density], lambda part: part.known)
+    if density.inputs - {name} or not all(part.known or part.elementwise or part.op == "input" for part in parts):
+        return False
+    with np.errstate(all="ignore"):
+        scales, logs = (evaluate(node, {name: _PROBES}) for node in (scale, density))
+        logs = np.nan_to_num(logs + np.log(np.abs(_PROBES)), nan=-np.inf, neginf=-np.inf)
+    usual, possible = scales[logs.argmax()], scales[logs > logs.max() + np.log(1e-4)]
+    return bool(usual > 1e-3 and possible.size and (possible > 1e-5 * usual).all())
 
 
-def _series(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tuple[Distribution, dict[int, Expr]] | None:
+def _series(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> _Change | None:
     """The prior of a series that `x` drives, and what that series and `x` are if `x` stands for the series."""
     name, dists = x.detail["name"], [(s.kind, s.dist) for s in statements.values() if s.dist]
     reading = [(kind, p) for kind, dist in dists for p in dist.parameters.values() if name in p.node.inputs]
@@ -147,7 +164,7 @@ def _series(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> tuple
                 else carry * first * (np.arange(x.shape[-1]) == 0)
             )
             prior = AutoRegressive(carry, variance=(gain * sd) ** 2, constant=constant + gain * mean + start)
-            return prior, {id(whole): x, id(x): (x - carry * before - constant) / gain}
+            return prior, {id(whole): x, id(x): (x - carry * before - constant) / gain}, whole
     return None
 
 

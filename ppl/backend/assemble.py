@@ -25,7 +25,8 @@ from ppl.backend.samplers import SMC, Population, Request
 from ppl.backend.scheme import Block, Scheme
 from ppl.dsl.model import Statement
 from ppl.ir.foreign import External, externals
-from ppl.ir.graph import Node, variable, walk
+from ppl.ir.graph import Array, Node, variable, walk
+from ppl.ir.interpret import evaluate
 from ppl.ir.plates import Program
 from ppl.ir.rewrite import ZERO, apply, broadcast, substitute
 
@@ -288,7 +289,8 @@ class Planned:
         # A sampler that the user chose or wrote must see the unknowns as they were declared.
         own = any(r.method == "conditional" or r.sampler.proposal is not None or r.sampler.alone for r in requests)
         automatic = {name for r in requests if r.method in ("auto", "gibbs") and not own for name in r.names}
-        statements, self.relaxed = relaxed(compiler.statements, automatic)
+        changed = relaxed(compiler.statements, automatic)
+        statements, self.relaxed, self._restated = changed.statements, changed.declared, changed.planned
         self._priors = {name: s for name, s in statements.items() if s.kind == "prior"}
         self._values = {name: self.relaxed.get(name, s.value.node) for name, s in statements.items()}
         self._unknowns, self._targets = tuple(compiler.priors), dict[tuple[str, ...], Target]()
@@ -297,6 +299,16 @@ class Planned:
     @property
     def target(self) -> Target:
         return self.recording(self._unknowns)
+
+    def start(self, point: Mapping[str, Array]) -> dict[str, Array]:
+        """Declared starting values, for the unknowns as planned. One that needs an absent value is left out."""
+        found = dict(point)
+        for name, node in self._restated.items():
+            if node.inputs <= found.keys():
+                found[name] = evaluate(node, found)
+            else:
+                found.pop(name, None)
+        return found
 
     def recording(self, names: tuple[str, ...]) -> Target:
         """The target that records these unknowns and derived quantities."""

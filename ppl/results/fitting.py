@@ -50,7 +50,8 @@ def sampled(
         wanted = whole_number("until_ess", options.until_ess, 1)
         extras = replace(extras, goal=Goal(wanted, measure, _MOST_STORED if stored else _MOST_BYTES))
     began = time.perf_counter()
-    target = planned(compiler, requests).recording(names)
+    plan = planned(compiler, requests)
+    target, starts = plan.recording(names), list(map(plan.start, starts))
     seconds = time.perf_counter() - began
     entry.advance()
     if options.executor is not None:

@@ -6,6 +6,8 @@ from scipy import special, stats
 
 import ppl
 from ppl.analysis.relax import relaxed
+from ppl.backend.assemble import planned
+from ppl.backend.samplers import read_method
 from ppl.dsl.model import statements
 from tests.backend.checks import assert_moments
 
@@ -55,7 +57,7 @@ def exact():
 @pytest.mark.parametrize("name", SAME)
 def test_it_has_the_posterior_and_the_evidence_of_what_was_written(name, exact):
     m = declare(SAME[name])
-    assert "z" in relaxed(statements(m), {"mu", "s", "z"})[1]
+    assert "z" in relaxed(statements(m), {"mu", "s", "z"}).declared
     fit = m.fit(seed=1, check=False)
     for variable, (mean, sd) in exact[0].items():
         assert_moments(fit[variable], mean, sd)
@@ -64,8 +66,43 @@ def test_it_has_the_posterior_and_the_evidence_of_what_was_written(name, exact):
 
 @pytest.mark.parametrize("name", OTHERS)
 def test_a_near_miss_stays_as_written(name):
-    assert not relaxed(statements(declare(OTHERS[name])), {"mu", "s", "z"})[1]
+    assert not relaxed(statements(declare(OTHERS[name])), {"mu", "s", "z"}).declared
 
 
 def test_it_stays_as_written_if_the_user_chose_a_sampler_for_the_scale():
-    assert not relaxed(statements(declare(SAME["shifted"])), {"mu", "z"})[1]
+    assert not relaxed(statements(declare(SAME["shifted"])), {"mu", "z"}).declared
+
+
+@pytest.mark.parametrize("centre", [-30, -3])
+def test_a_scale_that_may_be_minute_keeps_its_posterior(centre):
+    m = ppl.Model()
+    scale = ppl.exp(m.prior("log", ppl.Normal(centre, 15)) - 100)
+    mean = m.prior("mu", ppl.Normal(0, 1)) + scale * m.prior("z", ppl.Normal(0, 1), shape=3)
+    m.observe("y", ppl.Normal(mean, 1), [1, 2, 3])
+    fit = m.fit(seed=1)
+    for name, (mean, sd) in {"log": (centre, 15), "z": (0, 1), "mu": (1.5, 0.5)}.items():
+        assert_moments(fit[name], mean, sd)
+
+
+@pytest.mark.parametrize(
+    ("prior", "power", "is_centred"),
+    [
+        (ppl.HalfCauchy(5), 1, True),
+        (ppl.Uniform(0, 100), 1, True),
+        (ppl.Gamma(1e-3, rate=1e-3), -0.5, True),
+        (ppl.Gamma(1e-3, rate=1e-3), 0.5, False),
+        (ppl.LogNormal(0, 10), 1, False),
+    ],
+)
+def test_the_prior_of_the_scale_decides(prior, power, is_centred):
+    m = ppl.Model()
+    m.observe("y", ppl.Normal(m.prior("s", prior) ** power * m.prior("z", ppl.Normal(0, 1), shape=3), 1), [1, 2, 3])
+    assert bool(relaxed(statements(m), {"s", "z"}).declared) == is_centred
+
+
+def test_a_start_is_taken_as_declared():
+    compiler = declare(SAME["shifted"])._compiler()
+    start = planned(compiler, read_method("auto", compiler.priors)).start
+    point = {"mu": np.array(2.0), "s": np.array(0.5), "z": np.array([1.0, 0, -2])}
+    np.testing.assert_allclose(start(point)["z"], [2.5, 2, 1])
+    assert start({"mu": point["mu"], "z": point["z"]}).keys() == {"mu"}

@@ -3,11 +3,12 @@
 - A zero-sum vector becomes independent normal values, less their mean.
 - The normal steps of a running sum, or of a linear recurrence, become the differences of the series that they make.
 - Normal scores that are only ever multiplied by one unknown scale, as in a non-centred model, become that product,
-  with any mean that is added to it.
+  with any mean that is added to it. If the scale may well be minute, the change goes the other way.
 
 Each can then join a Gaussian block, or be standardised.
 """
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from functools import partial
 import numpy as np
 
 from ppl.dsl.distributions.base import Distribution
+from ppl.dsl.distributions.positive import LogNormal
 from ppl.dsl.distributions.real import Normal
 from ppl.dsl.distributions.series import AutoRegressive
 from ppl.dsl.distributions.vectors import ZeroSumNormal
@@ -28,6 +30,8 @@ from ppl.ir.interpret import evaluate
 # Each row then reads every element, through their mean.
 _LONGEST_ZERO_SUM = 500
 _REACH = 12
+# Below this scale, and beside data of about unit size, the centred form loses its digits.
+_MINUTE, _UNLIKELY, _LIKELY = 1e-5, 1e-4, 1e-3
 _PROBES = np.outer([1, -1], np.geomspace(1e-30, 1e30, 1201)).ravel()
 
 # The new prior; what some expressions become if the unknown stands for the new one; and the new one's value.
@@ -57,7 +61,9 @@ def relaxed(statements: Mapping[str, Statement], names: Container[str]) -> Relax
         if type(dist) is ZeroSumNormal and x.shape[-1] <= _LONGEST_ZERO_SUM:
             change: _Change | None = Normal(0.0, dist["sd"]), {id(x): x - x.mean(-1, keepdims=True)}, x
         elif type(dist) is Normal:
-            change = _series(found, x, dist) or (_centred(found, x, dist) if is_plain else None)
+            change = _series(found, x, dist)
+            if is_plain and not change:
+                change = _centred(found, x, dist) or _uncentred(found, x, dist)
         else:
             change = None
         if change is None:
@@ -97,7 +103,7 @@ def _centred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> _Cha
         scaled_again = any(name in a.node.inputs and not (b.node.known or b.shape) for a, b in products)
         if len(forms) == 1 and not scaled_again and not any(part.node == x.node for part in parts):
             ((shift, scale),) = forms.values()
-            if not _is_moderate(scale.node, statements):
+            if not _chance_of_minute(scale.node, statements) < _UNLIKELY:
                 break
             done = {key: scores for key, (_, _, scores) in uses.items()}
             return Normal(shift + scale * mean, scale * sd), done | {id(x): (x - shift) / scale}, shift + scale * x
@@ -130,21 +136,32 @@ def _shifted(x: Expr, part: Expr) -> tuple[Expr, Expr, Expr] | None:
     return None
 
 
-def _is_moderate(scale: Node, statements: Mapping[str, Statement]) -> bool:
-    """Whether it is positive, and its prior keeps it from being so small that the centred form loses its digits."""
+def _uncentred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> _Change | None:
+    """A Gaussian block is as well off with scores, and keeps its digits however small their scale becomes."""
+    mean, sd = dist.location_and_scale()
+    terms = [s for s in statements.values() if s.kind in ("observe", "potential")]
+    if sd.shape or sd.node.known or not all(type(s.dist) in (Normal, LogNormal) for s in terms):
+        return None
+    if not _chance_of_minute(sd.node, statements) > _LIKELY:
+        return None
+    return Normal(0.0, 1.0), {id(x): mean + sd * x}, (x - mean) / sd
+
+
+def _chance_of_minute(scale: Node, statements: Mapping[str, Statement]) -> float:
+    """Under the prior. NaN unless it is a positive function of one unknown with a fixed prior."""
     name, *others = map(str, scale.inputs)
     prior = statements[name]
     if others or prior.value.shape or not prior.dist:
-        return False
+        return math.nan
     density = prior.dist.log_density(prior.value).node
     parts = walk([scale, density], lambda part: part.known)
     if density.inputs - {name} or not all(part.known or part.elementwise or part.op == "input" for part in parts):
-        return False
+        return math.nan
     with np.errstate(all="ignore"):
         scales, logs = (evaluate(node, {name: _PROBES}) for node in (scale, density))
         logs = np.nan_to_num(logs + np.log(np.abs(_PROBES)), nan=-np.inf, neginf=-np.inf)
-    usual, possible = scales[logs.argmax()], scales[logs > logs.max() + np.log(1e-4)]
-    return bool(usual > 1e-3 and possible.size and (possible > 1e-5 * usual).all())
+        weights = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
+    return float(weights[scales < _MINUTE].sum()) if weights[~(scales > 0)].sum() < 1e-9 else math.nan
 
 
 def _series(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> _Change | None:

@@ -106,3 +106,18 @@ def test_a_start_is_taken_as_declared():
     point = {"mu": np.array(2.0), "s": np.array(0.5), "z": np.array([1.0, 0, -2])}
     np.testing.assert_allclose(start(point)["z"], [2.5, 2, 1])
     assert start({"mu": point["mu"], "z": point["z"]}).keys() == {"mu"}
+
+
+@pytest.mark.parametrize("groups", [6, 40])
+def test_a_centred_scale_under_a_vague_prior_on_its_logarithm(groups):
+    rng, m = np.random.default_rng(0), ppl.Model()
+    group, y = np.repeat(np.arange(groups), 3), rng.normal(3, 1, 3 * groups)
+    prior = ppl.Normal(m.prior("mu", ppl.Normal(0, 5)), ppl.exp(m.prior("log", ppl.Normal(0, 10))))
+    m.observe("y", ppl.Normal(m.prior("effect", prior, shape=groups)[group], 1), y)
+    logs, means = np.linspace(-60, 5, 600), y.reshape(-1, 3).mean(axis=1)
+    marginal = [
+        stats.multivariate_normal.logpdf(means, cov=25 + (np.exp(2 * x) + 1 / 3) * np.eye(groups)) for x in logs
+    ]
+    weights = special.softmax(marginal + stats.norm.logpdf(logs, 0, 10))
+    mean = weights @ logs
+    assert_moments(m.fit(2000, seed=1, check=False)["log"], mean, np.sqrt(weights @ (logs - mean) ** 2))

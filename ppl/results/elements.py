@@ -76,8 +76,8 @@ def choose(fit: Fit, names: Names, most: int) -> Elements:
     labels, arrays, draws = list[str](), list[str | None](), []
     for (name, offsets), share in zip(found, _shares(sizes, most), strict=True):
         if share:
-            part, values = slice(offsets.start, offsets.start + share), fit[name].values
-            labels += fit._labels(name).rows()[part]
-            arrays += [name if values.ndim > 2 else None] * share
-            draws.append(values.reshape(*values.shape[:2], -1)[..., part].astype(float))
+            part, own = slice(offsets.start, offsets.start + share), fit._labels(name)
+            labels += own.rows()[part]
+            arrays += [name if own.shape else None] * share
+            draws.append(np.asarray(fit._draws(name)[..., part]))
     return Elements(labels, arrays, np.concatenate(draws, axis=2), total)

@@ -44,7 +44,7 @@ def expectation(values: Any, frame: tuple[int, ...], cores: int) -> Estimate:
 
 
 def covariance(draws: Array, rows: list[str]) -> xarray.DataArray:
-    matrix = np.atleast_2d(np.cov(draws.reshape(-1, len(rows)), rowvar=False))
+    matrix = np.atleast_2d(np.cov(draws.reshape(draws.shape[0] * draws.shape[1], len(rows)), rowvar=False))
     return xarray.DataArray(matrix, {"row": rows, "column": rows}, name="covariance")
 
 

@@ -72,3 +72,10 @@ def test_thinning_leaves_independent_draws_alone_and_hides_no_steps():
     assert m.fit(seed=1).thin()["x"].shape == (4, 1000)
     fit = m.fit(seed=1, method="nuts")
     assert fit.thin(7).to_datatree().sample_stats["n_steps"].sum() == fit.to_datatree().sample_stats["n_steps"].sum()
+
+
+def test_an_empty_variable_has_an_empty_covariance():
+    m = ppl.Model()
+    m.prior("none", ppl.Normal(0, 1), shape=0)
+    m.prior("x", ppl.Normal(0, 1))
+    assert m.fit(50, seed=1, check=False).cov("none").shape == (0, 0)

@@ -13,6 +13,7 @@ import pytest
 import xarray
 
 import ppl
+from ppl.results.elements import choose
 from ppl.storage import checkpoints, lazy, runs
 from ppl.storage.folder import locked
 
@@ -228,6 +229,8 @@ def test_draws_that_stay_on_disk_give_the_same_results(method, store, monkeypatc
     ):
         xarray.testing.assert_identical(found["grid"][key], expected["grid"][key])
     xarray.testing.assert_allclose(found.autocorrelation("grid"), expected.autocorrelation("grid"))
+    shown, wanted = (choose(fit, "grid", 12) for fit in (found, expected))
+    assert shown.labels == wanted.labels and np.array_equal(shown.draws, wanted.draws)
     assert max(largest) <= 6000 < expected["grid"].size
     assert_same(found, expected)
     assert_same(found.thin(3), expected.thin(3))

@@ -95,7 +95,7 @@ class Model(Declarations):
         compiler = model._compiler()
         requests = read_method(method, compiler.priors)
         plan, run = sampled(model, compiler, requests, settings, Options(init, until_ess, keep, executor, path))
-        # After the kernels, so that pandas and xarray can reuse the memory that compiling them leaves free.
+        # After the kernels, so that pandas can reuse the memory that compiling them leaves free.
         from ppl.results.fit import Fit
 
         fit, made = Fit(snapshot(model), compiler, requests, plan, settings, run), time.perf_counter()
@@ -233,9 +233,9 @@ def sample(
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Open what `Fit.save` or `Model.fit(store=)` wrote. Nothing in it is run as code."""
-    from ppl.results import fit, saved
+    from ppl.results import saved
 
-    return saved.load(as_path(path), Model(), fit.Fit)
+    return saved.load(as_path(path), Model())
 
 
 def compare(fits: Mapping[Any, Any], name: str | None = None) -> Any:

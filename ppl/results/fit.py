@@ -1,16 +1,20 @@
-"""The result of a fit."""
+"""The result of a fit.
+
+What needs xarray is imported on first use, so that a script that only prints a summary does not wait for it.
+"""
+
+from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray
 
 from ppl.analysis.compress import grand_total
 from ppl.backend.build import Compiler, optimised
@@ -23,17 +27,22 @@ from ppl.dsl.model import Declarations
 from ppl.dsl.replace import with_data
 from ppl.errors import ModelError
 from ppl.ir.graph import Array
-from ppl.results import checks, comparison, estimates, export, kfold, plots, pointwise, predictions, views
+from ppl.results import checks, plots, views
 from ppl.results.diagnostics import COLUMNS, check_interval, interval, interval_names
 from ppl.results.draws import Draws, by_value
+from ppl.results.elements import Names
 from ppl.results.evidence import Evidence, evidence
 from ppl.results.hidden import hidden_labels
 from ppl.results.variables import Labels
 from ppl.storage.paths import as_path
 
-_LABELS = 4  # the purpose of their random numbers
+if TYPE_CHECKING:
+    import xarray
 
-Names = str | Iterable[str] | None
+    from ppl.results.estimates import Estimate
+    from ppl.results.predictions import Predictions
+
+_LABELS = 4  # the purpose of their random numbers
 
 
 class Fit:
@@ -55,7 +64,7 @@ class Fit:
         run: Run,
     ) -> None:
         self.plan, self.seed, self.warmup, self.kernels = plan, settings.seed, run.warmup, run.kernels
-        self.timings, self.pareto_k, self._cores = dict(run.timings), run.pareto_k, settings.cores
+        self.timings, self.pareto_k = dict(run.timings), run.pareto_k
         self.failed_solves, self.interrupted = run.failed_solves, run.interrupted
         self._model, self._requests, self._settings, self._run = model, requests, settings, run
         self._compiler, self._statements, self._statistics = compiler, compiler.statements, run.statistics
@@ -77,6 +86,8 @@ class Fit:
 
     def __getitem__(self, name: str) -> xarray.DataArray:
         """The draws, as (chain, draw, ...), on the declared scale."""
+        from ppl.results import export
+
         draws, labels = self._draws(name), self._labels(name)
         whole = self._statements[name].value.node.whole_range
         if not isinstance(draws, np.ndarray):
@@ -127,7 +138,7 @@ class Fit:
 
     def predict(
         self, data: Any = None, *, new_levels: str = "error", seed: int | np.random.Generator | None = None
-    ) -> predictions.Predictions:
+    ) -> Predictions:
         """Draws of the observed and derived variables, by name: one for each draw of the fit.
 
         Args:
@@ -136,8 +147,9 @@ class Fit:
                 prior; or "mean", to put them at its centre.
             seed: The same seed gives the same draws.
         """
-        settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
-        return predictions.posterior(self._model, self._recorded, data, new_levels, settings)
+        from ppl.results import predictions
+
+        return predictions.posterior(self._model, self._recorded, data, new_levels, self._seeded(seed))
 
     def log_likelihood(
         self, name: str | None = None, *, data: Any = None, new_levels: str = "error", seed: Any = None
@@ -146,14 +158,17 @@ class Fit:
 
         `data` gives new rows with their outcomes. It, `new_levels` and `seed` are as for `predict`.
         """
+        from ppl.results import pointwise
+
         observed = pointwise.observation(self._statements, name)
         if data is None:
             return pointwise.log_likelihood(self._compiler, observed, self._trace)
-        settings = Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
-        return pointwise.on_new_rows(self._model, observed, self._trace, data, new_levels, settings)
+        return pointwise.on_new_rows(self._model, observed, self._trace, data, new_levels, self._seeded(seed))
 
     def loo(self, name: str | None = None) -> Any:
         """Leave-one-out cross-validation by Pareto-smoothed importance sampling, with `.elpd`, `.se`, `.pareto_k`."""
+        from ppl.results import comparison
+
         return comparison.loo(self, name)
 
     def kfold(
@@ -168,22 +183,30 @@ class Fit:
             seed: For the folds and the refits. Without it, all models of the same rows get the same folds.
             options: For the refits: `draws`, `chains`, `warmup`, `thin`, `method`, `init`, `progress`, `cores`.
         """
+        from ppl.results import kfold
+
         return kfold.kfold(self, folds, by, name, seed, options)
 
     def labels(self, name: str) -> xarray.DataArray:
         """For a `Mixture`, `ZeroInflated` or `HiddenMarkov` variable: a draw of its hidden labels for each draw."""
+        from ppl.results import export
+
         rng = self._settings.generators(1, _LABELS)[0]
         return export.labelled(*hidden_labels(self._compiler, name, self._trace, rng))
 
-    def expect(self, function: Callable[["Fit"], Any]) -> estimates.Estimate:
+    def expect(self, function: Callable[[Fit], Any]) -> Estimate:
         """The posterior mean of `function(draws)`, as `.value`, with its Monte Carlo standard `.error`.
 
         `draws[name]` is (chain, draw, ...), and so is what the function returns. A probability is the mean of a test.
         """
-        return estimates.expectation(function(self), self._recorded.shape, self._cores)
+        from ppl.results import estimates
+
+        return estimates.expectation(function(self), self._recorded.shape, self._settings.cores)
 
     def cov(self, *names: str) -> xarray.DataArray:
         """The posterior covariance of the elements of these variables, or of all unknowns, as (row, column)."""
+        from ppl.results import estimates
+
         chosen = list(dict.fromkeys(names or self._recorded.unknowns or self._recorded.usual))
         parts = list(map(self._draws, chosen))
         size = sum(part.shape[2] for part in parts)
@@ -193,13 +216,15 @@ class Fit:
 
     def autocorrelation(self, name: str, max_lag: int | None = None) -> xarray.DataArray:
         """The correlation between draws of a chain that lie `lag` apart, as (lag, ...), pooled over the chains."""
+        from ppl.results import estimates, export
+
         draws, labels = self._draws(name), self._labels(name)
         lags = draws.shape[1] if max_lag is None else min(whole_number("max_lag", max_lag, 0) + 1, draws.shape[1])
         lag = "lag_" if "lag" in labels.coords else "lag"
         values = by_value(partial(estimates.autocorrelations, lags=lags), draws).reshape(lags, *labels.shape)
         return export.labelled(Labels(name, {lag: np.arange(lags), **labels.coords}), values)
 
-    def thin(self, step: int | None = None) -> "Fit":
+    def thin(self, step: int | None = None) -> Fit:
         """A fit of every `step`-th draw. By default they lie far enough apart to be nearly independent."""
         if step is None:
             time = self._recorded.count / self._recorded.smallest_ess(self._run.recorded)
@@ -217,7 +242,8 @@ class Fit:
     def evidence(self) -> Evidence:
         """`.log` of P(D) and its standard `.error`. For `ppl.sample` it is the density's normalising constant.
 
-        It comes from the runs of SMC; or is exact, where the whole model integrates out; or else from bridge sampling.
+        It comes from the runs of SMC; or is exact, where the whole model integrates out; or else from bridge sampling,
+        or from the importance weights of an approximation.
         """
         self._evidence = self._evidence or evidence(
             self._compiler, self._requests, self._settings, replace(self._run, trace=self._trace)
@@ -226,6 +252,8 @@ class Fit:
 
     def to_datatree(self, names: Names = None) -> xarray.DataTree:
         """The draws, the sampler's statistics and the data, in the groups that ArviZ reads."""
+        from ppl.results import export
+
         attributes = {
             "inference_library": "ppl",
             "sampling_time": self.timings["sampling"],
@@ -259,6 +287,9 @@ class Fit:
 
     def _chosen(self, names: Names) -> list[str]:
         return list(self._recorded.usual) if names is None else [names] if isinstance(names, str) else list(names)
+
+    def _seeded(self, seed: Any) -> Settings:
+        return Settings.read(**asdict(self._settings) | {"seed": seed, "progress": None})
 
     def _labels(self, name: str) -> Labels:
         return Labels.of(name, self._statements[name].value)

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray
 
 from ppl.figures import LITERAL, extra, new_figure, shortened
 from ppl.ir.graph import Array
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -68,20 +68,29 @@ def caption(figure: Figure, *sentences: str) -> Figure:
 
 
 def dataset(values: Array, *dims: str, **coords: Any) -> xarray.Dataset:
+    import xarray
+
     counting = {dim: np.arange(n) for dim, n in zip(dims, values.shape, strict=True)}
     return xarray.Dataset({"x": (dims, np.where(np.isfinite(values), values, np.nan))}, counting | coords)
 
 
+def posterior(data: xarray.Dataset) -> xarray.DataTree:
+    import xarray
+
+    return xarray.DataTree.from_dict({"posterior": data})
+
+
 def draw(plot: str, data: xarray.Dataset, panels: Sequence[Axes], mapped: Any = None, **options: Any) -> None:
     """Run a plot of arviz-plots with each `element` in its panel. `mapped` are the arguments for its aesthetics."""
+    import xarray
+
     targets = np.empty(len(panels), object)
     targets[:] = panels
     viz = xarray.Dataset(
         {"figure": np.array(panels[0].figure, object), "plot": ("element", targets)}, {"element": data["element"]}
     )
     collection = arviz().PlotCollection(data, xarray.DataTree(viz), backend="matplotlib", **(mapped or {"aes": {}}))
-    tree = xarray.DataTree.from_dict({"posterior": data})
-    sample_dims = [dim for dim in data.dims if dim != "element"]
+    tree, sample_dims = posterior(data), [dim for dim in data.dims if dim != "element"]
     getattr(arviz(), plot)(tree, plot_collection=collection, backend="matplotlib", sample_dims=sample_dims, **options)
 
 

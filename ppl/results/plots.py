@@ -7,7 +7,6 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray
 
 from ppl.backend.job import whole_number
 from ppl.errors import ModelError
@@ -20,6 +19,7 @@ from ppl.results.graph import plot_graph as graph_of
 from ppl.results.predictive import plot_predictive as plot_predictive
 
 if TYPE_CHECKING:
+    import xarray
     from matplotlib.figure import Figure
 
     from ppl.results.fit import Fit
@@ -140,7 +140,7 @@ def plot_pairs(fit: Fit, names: Names = None, *, most: int = 5) -> Figure:
     dots = {"size": 6, "alpha": 0.3, "color": panels.colours(1)[0]}
     with extra("arviz_base").rc_context({"plot.max_subplots": None}):
         matrix = arviz.plot_pair(
-            xarray.DataTree.from_dict({"posterior": panels.dataset(draws[::step], "draw", "element")}),
+            panels.posterior(panels.dataset(draws[::step], "draw", "element")),
             sample_dims=["draw"],
             marginal_kind="ecdf",  # computed though it is not drawn, and a density would warn of constants
             backend="matplotlib",

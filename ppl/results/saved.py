@@ -1,11 +1,7 @@
 """Save a fit, and open one."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,14 +9,12 @@ from ppl.backend.build import Compiler
 from ppl.dsl.model import Declarations, statements
 from ppl.errors import ModelError
 from ppl.results.evidence import Evidence
+from ppl.results.fit import Fit
 from ppl.storage import runs
 from ppl.storage.folder import Folder, creating, undamaged
 from ppl.storage.reading import declare
 from ppl.storage.values import from_json, to_json
 from ppl.storage.writing import describe
-
-if TYPE_CHECKING:
-    from ppl.results.fit import Fit
 
 
 def save(fit: Fit, path: Path, overwrite: bool) -> None:
@@ -35,7 +29,7 @@ def save(fit: Fit, path: Path, overwrite: bool) -> None:
         runs.write_run(folder, run, evidence=to_json(fit._evidence and astuple(fit._evidence)))
 
 
-def load(path: Path, model: Declarations, kind: Callable[..., Fit]) -> Fit:
+def load(path: Path, model: Declarations) -> Fit:
     """`model` is empty, and is filled."""
     folder = Folder.open(path)
     if folder.manifest.get("rows") == 0:
@@ -44,9 +38,7 @@ def load(path: Path, model: Declarations, kind: Callable[..., Fit]) -> Fit:
         requests, run = declare(runs.read_description(folder), model), runs.read_run(folder)
         if [statements(model)[name].value.shape for name in run.recorded] != runs.recorded_shapes(folder):
             raise ValueError("its draws do not fit its model")
-        fit = kind(
-            model, Compiler(statements(model)), requests, runs.read_plan(folder), runs.read_settings(folder), run
-        )
+        fit = Fit(model, Compiler(statements(model)), requests, runs.read_plan(folder), runs.read_settings(folder), run)
         if known := from_json(folder.manifest.get("evidence")):
             fit._evidence = Evidence(*known)
     return fit

@@ -1,5 +1,8 @@
 """What a fit hands back."""
 
+import subprocess
+import sys
+
 import arviz_stats
 import numpy as np
 import pandas as pd
@@ -87,3 +90,11 @@ def test_very_short_fits_have_a_summary_and_a_warning(draws, chains):
     np.testing.assert_allclose(fit.summary(prob=0.995, kind="hdi")["mean"], [fit["x"].mean(), 3])
     assert fit.summary(prob=0.995).loc["constant", "eti99.5_lb"] == 3
     assert any("more draws" in warning for warning in fit.warnings)
+
+
+def test_a_summary_loads_nothing_for_labelled_arrays_plots_or_storage():
+    code = (
+        "import sys, ppl; m = ppl.Model(); m.prior('x', ppl.Normal(0, 1)); m.fit(seed=1).summary();"
+        "print({'xarray', 'arviz_stats', 'matplotlib', 'zarr'} & sys.modules.keys())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

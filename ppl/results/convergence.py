@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ppl import markup
 from ppl.dsl.model import Statement
 from ppl.ir.graph import Array
 from ppl.results.variables import Labels
@@ -48,7 +49,7 @@ def complaints(variables: Sequence[Variable], statistics: Mapping[str, Array], m
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    return markup.listed(names, 5)
 
 
 def _worst(variables: Sequence[Variable], scores: Sequence[Array], limit: float) -> list[tuple[float, str]]:

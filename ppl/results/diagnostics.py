@@ -158,7 +158,7 @@ def interval_names(prob: float, kind: str) -> list[str]:
 
 def interval(draws: Array, prob: float, kind: str) -> Array:
     """The ends, as (2, value), of the equal-tailed ("eti") or shortest ("hdi") interval of (chain, draw, value)."""
-    count, size = draws[..., :1].size or 1, draws.shape[2]
+    count, size = draws.shape[0] * draws.shape[1], draws.shape[2]
     result = np.empty((2, size))
     step = max(_BLOCK // count, 1)
     for start in range(0, size, step):

@@ -199,8 +199,7 @@ def _on_few_columns(nodes: Sequence[Node], layout: Layout) -> tuple[list[Functio
     """Functions of only the columns of a trace that they read, so that a few rows cost as little as a few should."""
     nodes = substitute(nodes, {}, lambda node: narrowed(node, node.size + 1))
     reads: dict[Node, list[Node]] = {}
-    every = graph.walk(nodes, lambda node: node.known)
-    for node in every:
+    for node in graph.walk(nodes, lambda node: node.known):
         for x in (arg for arg in node.args if arg.op == "input"):
             reads.setdefault(x, []).append(node if node.op == "take" else x)
     for x in (node for node in nodes if node.op == "input"):

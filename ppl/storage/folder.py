@@ -165,4 +165,3 @@ def creating(path: Path, *, overwrite: bool = False) -> Iterator[Folder]:
                 for name in (new.manifest["group"], _ROOT):
                     os.replace(new.path / name, path / name)
                 old.discard()
-    new.path = path

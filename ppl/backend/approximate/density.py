@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ppl import markup
 from ppl.backend.job import Job
 from ppl.backend.rows import evaluate_rows, log_densities
 from ppl.ir.graph import Array
@@ -100,8 +101,7 @@ class Density:
         blame = np.ones(self.size) if blame is None else blame
         blame = np.nan_to_num(np.abs(blame.astype(float)), nan=np.finfo(float).max)
         shares = {name: blame[self._layout.part(name)].max() for name in self._layout.starts}
-        names = [repr(name) for name, share in shares.items() if share >= 0.2 * blame.max()]
-        return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+        return markup.listed([repr(name) for name, share in shares.items() if share >= 0.2 * blame.max()], 6)
 
 
 def _rescaled(scale: Array, bend: Array, point: Array, gradient: Array) -> Array:

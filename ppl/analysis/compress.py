@@ -156,9 +156,7 @@ class _Product:
             return _Product.of(node.args[position], rows, reach - 1)
 
         match node.op if reach else None:
-            case "multiply":
-                return factor(0) * factor(1)
-            case "times" if node.args[0].known:
+            case "multiply" | "times" if node.op == "multiply" or node.args[0].known:
                 return factor(0) * factor(1)
             case "negative":
                 return _Product(-1.0) * factor(0)

@@ -8,10 +8,9 @@ import numpy as np
 from ppl.analysis.compress import compress
 from ppl.analysis.conditionals import Addend, Conditional, Declined
 from ppl.analysis.unconstrain import transforms
-from ppl.dsl.axes import PLAIN
+from ppl.analysis.wrap import wrap
 from ppl.dsl.distributions import tails
 from ppl.dsl.distributions.truncated import Truncated
-from ppl.dsl.expression import Expr
 from ppl.dsl.math import expm1, log, log1p, maximum, minimum, normal_cdf, sqrt, where
 from ppl.dsl.model import Statement
 from ppl.dsl.special import HALF_LOG_TWO_PI, log_add, normal_quantile
@@ -27,19 +26,15 @@ _FAR, _NARROW = 300.0, 1e-5
 _OVERHEAD, _GROWTH = 120, 0.25
 
 
-def _expr(node: Node) -> Expr:
-    return Expr("conditional", node, (PLAIN,) * len(node.shape))
-
-
 def cut_normal(prior: Statement, x: Node, addends: Sequence[Addend], linear: Node, square: Node) -> Conditional:
     """From the coefficients of x and x^2. All is measured from the mode, so a large mean costs no digits."""
     assert prior.dist is not None
-    precision = -2 * _expr(square)
+    precision = -2 * wrap(square)
     _check_concave(precision.node, proper=prior.dist.proper)
     # An element that nothing reads keeps its uniform or exponential prior, as the limit of a very wide normal.
     precision = maximum(precision, 1e-200)
     lower, upper = tails.ends(prior.dist)
-    mean, root = _expr(linear) / precision, sqrt(precision)
+    mean, root = wrap(linear) / precision, sqrt(precision)
     mode = minimum(maximum(mean, lower), upper)
 
     # Standard scores, mirrored so that `near` is the bound nearer to the mean and `far` lies above both.
@@ -56,7 +51,7 @@ def cut_normal(prior: Statement, x: Node, addends: Sequence[Addend], linear: Nod
     integral = where(steep, log(kept / rate), beyond + 0.5 * maximum(near, 0.0) ** 2 + HALF_LOG_TWO_PI) - log(root)
 
     draw = Conditional((prior.name,), NAME)
-    share = _expr(draw.noise("uniform", x.shape))
+    share = wrap(draw.noise("uniform", x.shape))
     below = log_add(log(share) + beyond, log(normal_cdf(near)))
     above = log_add(log1p(-share) + beyond, log(normal_cdf(-(near + width))))
     score = where(below < above, 1.0, -1.0) * normal_quantile(minimum(below, above))
@@ -64,7 +59,7 @@ def cut_normal(prior: Statement, x: Node, addends: Sequence[Addend], linear: Nod
     distance = where(near > _FAR, 2 * wait / (rate * (1 + sqrt(1 + 2 * wait / rate**2))), wait / rate)
     value = where(steep, bound + sign * distance / root, mean + sign * score / root)
     inside = broadcast(minimum(maximum(value, lower), upper).node, x.shape)
-    free = _expr(substitute([transforms([prior])[prior.name].inverse], {prior.value.node: inside})[0])
+    free = wrap(substitute([transforms([prior])[prior.name].inverse], {prior.value.node: inside})[0])
     draw.values[prior.name] = minimum(maximum(free, -700.0), 700.0).node
     at_mode = substitute([addend.weighted for addend in addends], {x: broadcast(mode.node, x.shape)})
     draw.marginal = [*at_mode, broadcast(integral.node, x.shape)]

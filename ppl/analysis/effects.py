@@ -10,13 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
+from ppl.analysis.compress import grand_total
 from ppl.dsl.distributions.positive import LogNormal
 from ppl.dsl.distributions.real import LocationScale
 from ppl.dsl.distributions.truncated import Truncated
 from ppl.dsl.expression import Expr
 from ppl.dsl.math import log, sqrt, where
 from ppl.dsl.model import Statement
-from ppl.ir.graph import Node, constant, reduce, variable
+from ppl.ir.graph import Node, constant, variable
 from ppl.ir.interpret import evaluate
 from ppl.ir.matrices import times, transposed
 from ppl.ir.ranges import value_range
@@ -46,14 +47,27 @@ def _above(lower: Expr | None, location: Expr, scale: Expr) -> tuple[Expr, Expr]
 
 
 @dataclass(frozen=True)
-class Effect:
-    """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets.
+class Scored:
+    """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets."""
 
-    If the likelihood cannot see the elements' mean, the effect is `absorbed`, and that mean stays non-centred.
+    score: Node
+
+    @property
+    def curvature(self) -> Node:
+        return variable(("curvature", self.score.detail), self.score.shape)
+
+    @property
+    def pull(self) -> Node:
+        return variable(("pull", self.score.detail), self.score.shape)
+
+
+@dataclass(frozen=True)
+class Effect(Scored):
+    """If the likelihood cannot see the elements' mean, the effect is `absorbed`, and that mean stays non-centred.
+
     The likelihood is that of the effect plus its `offset`.
     """
 
-    score: Node
     location: Node
     scale: Node
     absorbed: bool = False
@@ -75,14 +89,6 @@ class Effect:
         effect = Effect(score, location, scale, basis=constant(basis))
         return replace(effect, location=effect.rotated(location), offset=effect.rotated(offset))
 
-    @property
-    def curvature(self) -> Node:
-        return variable(("curvature", self.score.detail), self.score.shape)
-
-    @property
-    def pull(self) -> Node:
-        return variable(("pull", self.score.detail), self.score.shape)
-
     @cached_property
     def sd(self) -> Node:
         """1 / sqrt(P)"""
@@ -97,9 +103,7 @@ class Effect:
         return apply("multiply", slope, apply("square", self.sd))
 
     def _mean(self, node: Node) -> Node:
-        return apply(
-            "divide", reduce("sum", broadcast(node, self.score.shape), range(len(self.score.shape))), self.score.size
-        )
+        return apply("divide", grand_total([broadcast(node, self.score.shape)]), self.score.size)
 
     @cached_property
     def _widening(self) -> Node:

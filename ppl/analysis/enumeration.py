@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -33,9 +34,7 @@ def enumerated(x: Node, addends: Sequence[Addend]) -> Conditional:
     draw = Conditional((x.detail,), "Categorical")
     if len(values) <= _FEW:
         each = [_defined(add_all(_at(x, *part, np.array(value)) for part in parts), x.shape) for value in values]
-        total = each[0]
-        for logit in each[1:]:
-            total = log_add_exp(total, logit)
+        total = reduce(log_add_exp, each)
         logits = graph.concatenate([move(logit, lambda a: a[None]) for logit in each], 0)
     else:
         logits = _defined(add_all(_at(x, *part, values) for part in parts), (len(values), *x.shape))

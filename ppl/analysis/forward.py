@@ -1,7 +1,7 @@
 """Draw an unknown that no data depends on straight from its prior, with the family's own `draw`."""
 
 from ppl.analysis.conditionals import Conditional
-from ppl.dsl.axes import PLAIN
+from ppl.analysis.wrap import wrap
 from ppl.dsl.distributions.base import Distribution
 from ppl.dsl.distributions.noise import NamedNoise, NoiseKind
 from ppl.dsl.expression import Expr
@@ -17,8 +17,7 @@ class _Inputs(NamedNoise):
         self._draw, self.shape = draw, value.shape
 
     def named(self, kind: NoiseKind, *parameters: Expr) -> Expr:
-        node = self._draw.noise(kind, self.shape, *(parameter.node for parameter in parameters))
-        return Expr("noise", node, (PLAIN,) * len(self.shape))
+        return wrap(self._draw.noise(kind, self.shape, *(parameter.node for parameter in parameters)))
 
 
 def drawn(draw: Conditional, dist: Distribution, like: Expr) -> Node:

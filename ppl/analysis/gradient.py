@@ -71,8 +71,9 @@ def _mark(parts: Sequence[Plate | Loop], adjoints: _Adjoints, result: Buffer) ->
 
 def _reversible(plate: Plate, adjoints: _Adjoints) -> Call | None:
     call = plate.steps[0]
-    flows = isinstance(call, Call) and getattr(call.routine, "reversible", False) and call.source.buffer in adjoints
-    return call if isinstance(call, Call) and flows else None
+    if isinstance(call, Call) and getattr(call.routine, "reversible", False) and call.source.buffer in adjoints:
+        return call
+    return None
 
 
 def _both_ways(

@@ -122,13 +122,14 @@ def _pooled(form: Form, layout: Layout, draw: Conditional) -> _Readings:
     if not form.squared or not rows.size or not form.columns:
         raise Declined("its terms are not squares of linear forms")
     indices, loadings = zip(*(_reads(form, layout.part(name)) for name in layout.starts), strict=True)
-    weights = product([form.scale, constant(form.data[rows]), _at(form.varying, rows)])
+    by_row = [constant(form.data[rows]), _at(form.varying, rows)]
+    weights = product([form.scale, *by_row])
     target, precision = apply("negative", _at(form.offset, rows)), weights
     if not any(c.factor.shape for c in form.columns):
         keys = np.column_stack([*indices, *(c.coefficients for c in form.columns)])[rows]
         _, first, cells = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         if len(first) < len(rows):
-            cells, own, relative = cells.ravel(), target, product([constant(form.data[rows]), _at(form.varying, rows)])
+            cells, own, relative = cells.ravel(), target, product(by_row)
             sizes = graph.scatter(relative, constant(cells), first.shape)
             sums = graph.scatter(apply("multiply", relative, own), constant(cells), first.shape)
             target, precision, rows = apply("divide", sums, sizes), apply("multiply", form.scale, sizes), rows[first]

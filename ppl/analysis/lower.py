@@ -107,9 +107,10 @@ class _Lowering:
         elif node.op == "scan":
             self.buffers[node] = Buffer("work", node.size)
             for position, arg in enumerate(node.args):
-                self.site((node, position), arg) if position < len(node.detail.states) else self.place_whole(
-                    node, position
-                )
+                if position < len(node.detail.states):
+                    self.site((node, position), arg)
+                else:
+                    self.place_whole(node, position)
         elif node.op != "input":
             self.buffers[node] = Buffer("work", node.size)
             for position, arg in enumerate(node.args):
@@ -173,12 +174,8 @@ class _Lowering:
             self.finish(site, node, Access.whole(self.buffers[node], node.shape), "set")
         elif node.op == "scatter":
             site = self.sites[node]
-            self.finish(
-                site,
-                node.args[0],
-                self.indexed(site, Access(self.buffers[node], 0, ()), node.args[1], node.size),
-                "add",
-            )
+            access = self.indexed(site, Access(self.buffers[node], 0, ()), node.args[1], node.size)
+            self.finish(site, node.args[0], access, "add")
         elif node.op == "extern":
             (routine, table), target = node.detail, Access(self.buffers[node], 0, ())
             self.plates.append(Call(routine, table, self.whole(node), node.args[0].size, target).plate())

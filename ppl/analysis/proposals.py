@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ppl.analysis.compress import grand_total
 from ppl.analysis.conditionals import Conditional
 from ppl.analysis.forward import drawn
 from ppl.analysis.unconstrain import Transform, in_free, to_free
@@ -12,7 +13,7 @@ from ppl.dsl.expression import Expr
 from ppl.dsl.model import Statement
 from ppl.dsl.supports import Support
 from ppl.errors import ModelError
-from ppl.ir.graph import Node, reduce, variable
+from ppl.ir.graph import Node, variable
 from ppl.ir.rewrite import apply, substitute
 
 
@@ -46,18 +47,11 @@ def proposed(prior: Statement, dist: Distribution, transforms: Mapping[str, Tran
         free = apply("add", free, transform.spare)
     draw.values[name] = free
     jacobians = apply("subtract", transform.log_jacobian, substitute([transform.log_jacobian], {x.node: free})[0])
-    factor = _total(jacobians)
-    for part in in_free(parts, transforms):
-        factor = apply("add", factor, _total(part))
-    return draw, factor
+    return draw, grand_total([jacobians, *in_free(parts, transforms)])
 
 
 def _kind(support: Support) -> tuple[Any, ...]:
     return support.whole, support.is_interval or type(support)
-
-
-def _total(node: Node) -> Node:
-    return reduce("sum", node, range(len(node.shape)))
 
 
 def _freely(draw: Conditional, value: Node, transforms: Mapping[str, Transform]) -> Node:

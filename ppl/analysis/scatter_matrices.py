@@ -8,11 +8,10 @@ import numpy as np
 from ppl.analysis.cells import Cells
 from ppl.analysis.conditionals import Addend, Conditional, Declined
 from ppl.analysis.forward import drawn
+from ppl.analysis.wrap import wrap
 from ppl.dsl import linalg
-from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions.covariances import Covariance, InverseWishart, Wishart, log_wishart_volume
 from ppl.dsl.distributions.multivariate import MvNormal
-from ppl.dsl.expression import Expr
 from ppl.dsl.matrix_supports import PositiveDefinite
 from ppl.dsl.model import Statement
 from ppl.ir import graph, matrices
@@ -111,17 +110,13 @@ def wishart(
         scale = apply("add", scale, apply("divide", _scatter(child, child.dist, owners, shape), variance))
         marginal.append(apply("multiply", -0.5 * n * owners.size, apply("add", apply("log", variance), _LOG_TWO_PI)))
     draw.marginal = list(in_support([*marginal, broadcast(_log_volume(df, scale), shape[:-2])]))
-    posterior = type(dist)(_written(df), _written(scale if dist.inverted else Spread("precision", scale).covariance()))
+    posterior = type(dist)(wrap(df), wrap(scale if dist.inverted else Spread("precision", scale).covariance()))
     draw.values[prior.name] = PositiveDefinite.coordinates(cholesky(drawn(draw, posterior, prior.value)))
     draw.read_through(in_support)
     return draw
 
 
-def _written(node: Node) -> Expr:
-    return Expr("noise", node, (PLAIN,) * len(node.shape))
-
-
 def _log_volume(df: Node, scale: Node) -> Node:
     """The log normalising constant of an inverse Wishart density."""
-    volume = log_wishart_volume(_written(df), scale.shape[-1]).node
+    volume = log_wishart_volume(wrap(df), scale.shape[-1]).node
     return apply("subtract", volume, apply("multiply", df, log_diagonal(cholesky(scale))))

@@ -12,23 +12,20 @@ from functools import cached_property
 
 import numpy as np
 
-from ppl.dsl.axes import PLAIN
+from ppl.analysis.effects import Scored
+from ppl.analysis.wrap import wrap
 from ppl.dsl.distributions.real import LocationScale
 from ppl.dsl.distributions.series import AutoRegressive
 from ppl.dsl.expression import Expr, as_expr
 from ppl.dsl.math import concatenate, log, sqrt
 from ppl.dsl.model import Statement
 from ppl.dsl.recurrence import scan_last
-from ppl.ir.graph import Node, variable
+from ppl.ir.graph import Node
 from ppl.ir.rewrite import ZERO, broadcast, substitute
 
 _LONGEST_MEMORY = 6
 # What stands for the precision of a first value whose prior has no scale. Any positive number is valid.
 _VAGUE = 0.01
-
-
-def _expr(node: Node) -> Expr:
-    return Expr("free", node, (PLAIN,) * len(node.shape))
 
 
 @dataclass(frozen=True)
@@ -59,46 +56,34 @@ def series_of(prior: Statement) -> Series | None:
     precision, order = 1 / dist.step(0, 0.0).location_and_scale()[1] ** 2, len(coefficients)
 
     def after(first: Expr | float, rest: Expr) -> Expr:
-        first, rest = as_expr(first), _expr(rest.node)
+        first, rest = as_expr(first), wrap(rest.node)
         batch = np.broadcast_shapes(first.shape[:-1], rest.shape[:-1])
-        first, rest = _expr(broadcast(first.node, (*batch, order))), _expr(broadcast(rest.node, (*batch, shape[-1])))
+        first, rest = wrap(broadcast(first.node, (*batch, order))), wrap(broadcast(rest.node, (*batch, shape[-1])))
         return concatenate([first, rest[..., order:]], -1)
 
     for initial in dist.parts:
         location, scale = initial.location_and_scale() if isinstance(initial, LocationScale) else (0.0, _VAGUE**-0.5)
-        constant = after(_expr(as_expr(location).node) - _expr(broadcast(mean.node, shape))[..., :order], constant)
+        constant = after(wrap(as_expr(location).node) - wrap(broadcast(mean.node, shape))[..., :order], constant)
         precision, coefficients = after(1 / scale**2, precision), [after(0.0, c) for c in coefficients]
     return Series(mean.node, constant.node, precision.node, tuple(c.node for c in coefficients))
 
 
 @dataclass(frozen=True)
-class SeriesEffect:
-    """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets.
+class SeriesEffect(Scored):
+    """The likelihood is that of the series plus `offset`."""
 
-    The likelihood is that of the series plus `offset`.
-    """
-
-    score: Node
     prior: Series
     offset: Node = ZERO
     full = pooled = False
 
-    @property
-    def curvature(self) -> Node:
-        return variable(("curvature", self.score.detail), self.score.shape)
-
-    @property
-    def pull(self) -> Node:
-        return variable(("pull", self.score.detail), self.score.shape)
-
     def _whole(self, node: Node) -> Expr:
-        return _expr(broadcast(node, self.score.shape))
+        return wrap(broadcast(node, self.score.shape))
 
     @cached_property
     def _conditionals(self) -> tuple[Expr, Expr, list[Expr]]:
         """sqrt(P), and the constant and the coefficients of the mean."""
-        prior, curvature = self.prior, _expr(self.curvature)
-        pull = _expr(self.pull) - curvature * (_expr(prior.mean) + _expr(self.offset))
+        prior, curvature = self.prior, wrap(self.curvature)
+        pull = wrap(self.pull) - curvature * (wrap(prior.mean) + wrap(self.offset))
         given = [curvature, pull, *map(self._whole, (prior.constant, prior.precision, *prior.coefficients))]
         order = len(prior.coefficients)
         nothing = (as_expr(np.zeros(self.score.shape[:-1])),) * (order * (order + 3) // 2)
@@ -116,7 +101,7 @@ class SeriesEffect:
 
         zeros = (as_expr(np.zeros(self.score.shape[:-1])),) * len(coefficients)
         return (
-            _expr(self.prior.mean) + scan_last(step, zeros, constant + _expr(self.score) / root, *coefficients)[0]
+            wrap(self.prior.mean) + scan_last(step, zeros, constant + wrap(self.score) / root, *coefficients)[0]
         ).node
 
     @property
@@ -129,15 +114,15 @@ class SeriesEffect:
 
     def standardised(self, value: Node) -> Node:
         root, constant, _ = self._conditionals
-        return (root * (self._surprises(self._whole(value) - _expr(self.prior.mean)) - constant)).node
+        return (root * (self._surprises(self._whole(value) - wrap(self.prior.mean)) - constant)).node
 
     def probes(self, wanted: Node, slope: Node) -> list[Node]:
         """As `VectorEffect.probes`."""
         root, _, coefficients = self._conditionals
-        seen, excess = _expr(self.value) + _expr(self.offset), root * (_expr(slope) + _expr(self.score))
+        seen, excess = wrap(self.value) + wrap(self.offset), root * (wrap(slope) + wrap(self.score))
         excess = excess - sum(_shifted(c * excess, -k) for k, c in enumerate(coefficients, 1))
-        pulled = excess + _expr(self.pull) - _expr(self.curvature) * seen
-        step = root * self._surprises(_expr(wanted) / root)
+        pulled = excess + wrap(self.pull) - wrap(self.curvature) * seen
+        step = root * self._surprises(wrap(wanted) / root)
         return [self.value, self.standardised(wanted), seen.node, pulled.node, step.node]
 
 

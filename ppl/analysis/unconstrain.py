@@ -138,11 +138,12 @@ def _simplex(x: Node) -> Mapped:
         return move(node, lambda a: a[..., None])
 
     logs, given = apply("subtract", x, across(log_sum_exp(x, (last,)))), apply("log", x)
-    spare = apply("multiply", -0.5 / count**2, apply("square", across(reduce("sum", x, [last]))))
+    total = across(reduce("sum", x, [last]))
+    spare = apply("multiply", -0.5 / count**2, apply("square", total))
     # The change of variables has the determinant count * prod(p), and the sum has the variance count.
     spare = apply("add", spare, 0.5 * math.log(count / (2 * math.pi)) / count)
     inverse = apply("subtract", given, apply("divide", across(reduce("sum", given, [last])), count))
-    mean = broadcast(apply("divide", across(reduce("sum", x, [last])), count), x.shape)
+    mean = broadcast(apply("divide", total, count), x.shape)
     return Mapped(apply("exp", logs), apply("add", logs, spare), inverse, mean)
 
 

@@ -1,4 +1,7 @@
-"""Write short sums out in full, so that `x @ b` fuses with the work on each row that follows it."""
+"""Write short sums out in full, so that `x @ b` fuses with the work on each row that follows it.
+
+A maximum along the short rows of a tall matrix, or one element picked from each, becomes a choice among its columns.
+"""
 
 from collections.abc import Sequence
 from functools import reduce

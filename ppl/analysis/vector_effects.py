@@ -13,6 +13,7 @@ from typing import Literal
 
 import numpy as np
 
+from ppl.analysis.effects import Scored
 from ppl.dsl.distributions.multivariate import MvNormal, MvStudentT
 from ppl.dsl.distributions.real import Normal
 from ppl.dsl.model import Statement
@@ -90,13 +91,12 @@ def whitened(prior: Statement, likelihood: Sequence[Node]) -> tuple[Node, Node] 
 
 
 @dataclass(frozen=True)
-class VectorEffect:
-    """`score` is the sampler's coordinate. I and h are inputs, which warm-up sets.
+class VectorEffect(Scored):
+    """I is a matrix for each short vector, and otherwise a diagonal.
 
-    I is a matrix for each short vector, and otherwise a diagonal. The likelihood is that of the effect plus `offset`.
+    The likelihood is that of the effect plus `offset`.
     """
 
-    score: Node
     prior: Correlated
     offset: Node = ZERO
 
@@ -115,10 +115,6 @@ class VectorEffect:
         return variable(
             ("curvature", self.score.detail), (shape[-1:] if self.pooled else shape) + shape[-1:] * self.full
         )
-
-    @property
-    def pull(self) -> Node:
-        return variable(("pull", self.score.detail), self.score.shape)
 
     @cached_property
     def _factor(self) -> Node:

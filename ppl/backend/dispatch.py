@@ -1,6 +1,7 @@
 """The planner: decide from a model's structure how each unknown is sampled. docs/planner.md gives the rules."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ppl.analysis import density as terms_of
 from ppl.analysis.conditionals import Conditional, Declined
@@ -26,17 +27,18 @@ _MOST_SUMMED = 16
 # few evaluations a draw, so each may cost more.
 _EFFORT, _EFFORT_WHEN_FEW, _FEW = 2, 12, 20
 _SMALLEST_FACTOR = 30
+_TIED = "it moves with the group effects that depend on it"
 
 
 def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -> Scheme:
     work = Planning(statements, requests)
     handwritten = work.reads_everything
     barren = [] if handwritten else _draw_forward(work)
-    for term in work.terms:
-        if term.statement.name not in barren:
-            short = summarised(term.statement)
-            addends = [*work.in_support(short), *term.guards()] if short else term.addends()
-            work.density.add(addends, term.statement.name)
+    terms = [term for term in work.terms if term.statement.name not in barren]
+    for term in terms:
+        short = summarised(term.statement)
+        addends = [*work.in_support(short), *term.guards()] if short else term.addends()
+        work.density.add(addends, term.statement.name)
     _check_supports(work)
     if handwritten:
         _gibbs_steps(work, work.asking("auto", "gibbs"))
@@ -51,12 +53,13 @@ def dispatch(statements: Mapping[str, Statement], requests: Sequence[Request]) -
     work.recovery.reverse()
     steps = [step for _, step in [*work.sweep, *work.recovery]]
     if not work.sweep:
-        steps[0] = _with_reason(steps[0], "Every conditional is exact, so the draws are independent, with no warm-up.")
+        exact = "Every conditional is exact, so the draws are independent, with no warm-up."
+        steps[0] = replace(steps[0], reason=f"{steps[0].reason}\n{exact}")
     empty = tuple(name for name, node in work.unknowns.items() if not node.size)
     return Scheme(
         Plan((*steps, *([Step(empty, "gibbs", "Empty.")] if empty else []))),
         work.unknowns,
-        [term for term in work.terms if term.statement.name not in barren],
+        terms,
         work.addends(),
         [step for step, _ in work.sweep],
         [step for step, _ in work.recovery],
@@ -139,7 +142,7 @@ def _collapse_gaussian(work: Planning, names: Sequence[str]) -> list[str]:
     block = _gaussian_unknowns(work, names)
     # The mean of a non-Gaussian effect has to move with it.
     while tied := set(block) & set().union(*work.effect_parents(block).values()):
-        work.spoilt.update(dict.fromkeys(tied, "it moves with the group effects that depend on it"))
+        work.spoilt.update(dict.fromkeys(tied, _TIED))
         block = [name for name in block if name not in tied]
     if not block:
         return []
@@ -172,14 +175,13 @@ def _collapse_leaves(work: Planning, kept: set[Hashable]) -> None:
         if work.discrete(name) or name in kept:
             continue
         if any(name in of for effect, of in parents.items() if effect in work.left):
-            work.spoilt.setdefault(name, "it moves with the group effects that depend on it")
+            work.spoilt.setdefault(name, _TIED)
         elif draw := work.exact(name):
             how = "as a whole matrix" if draw.sources else "with independent elements"
             work.integrate_out(draw, f"Conjugate, {how}: integrated out, then drawn exactly.")
 
 
 def _gibbs_steps(work: Planning, names: Sequence[str]) -> None:
-    names = list(names)
     while block := _gaussian_unknowns(work, names):
         names = [name for name in names if name not in block]
         try:
@@ -225,7 +227,3 @@ def _gibbs_by_factor(work: Planning, block: Sequence[str]) -> None:
             work.assign(step, f"Sampled with {', '.join(draw.names)} integrated out.")
         work.assign(draw, "One of several crossed factors, drawn jointly with the effects that they share.")
     work.assign(shift, "The factors' means, drawn jointly.")
-
-
-def _with_reason(step: Step, sentence: str) -> Step:
-    return Step(step.variables, step.method, f"{step.reason}\n{sentence}", step.conditional)

@@ -68,9 +68,8 @@ def alternating_covariances(work: Planning) -> list[str]:
     for name in work.asking("auto"):
         if not isinstance(work.priors[name].dist, Covariance) or not (draw := work.exact(name)):
             continue
-        near = {
-            other: work.unknowns[other].size for other in work.asking("auto") if other in work.density.neighbours(name)
-        }
+        neighbours = work.density.neighbours(name)
+        near = {other: work.unknowns[other].size for other in work.asking("auto") if other in neighbours}
         closed = all(isinstance(work.priors[str(n)].dist, Covariance) for n in work.density.neighbours(name, *near))
         flat = all(work.unknowns[source].shape[:-1] == () for source in draw.sources[1:] if source in work.unknowns)
         plain = near and closed and flat and all(map(work.on_real_line, near))

@@ -10,12 +10,11 @@ from ppl.analysis.forward import drawn
 from ppl.analysis.lower import Layout
 from ppl.analysis.proposals import from_prior
 from ppl.analysis.unconstrain import Transform
+from ppl.analysis.wrap import wrap
 from ppl.backend.planning import distribution
 from ppl.backend.scheme import Scheme
 from ppl.backend.spread import LARGEST_DENSE
-from ppl.dsl.axes import PLAIN
 from ppl.dsl.distributions.real import StudentT
-from ppl.dsl.expression import Expr
 from ppl.dsl.math import log
 from ppl.errors import ModelError
 from ppl.ir.foreign import packed
@@ -54,22 +53,18 @@ class Path:
             self._set_adrift()
 
     def _set_adrift(self) -> None:
-        layout, x = Layout.of(self.adrift), _expr(packed(list(self.adrift.values())))
+        layout, x = Layout.of(self.adrift), wrap(packed(list(self.adrift.values())))
         dense = x.size <= LARGEST_DENSE
         shapes = {"centre": x.shape, "root": x.shape * (1 + dense), "whitener": x.shape * (1 + dense)}
         self.inputs += [variable((part,), shape) for part, shape in shapes.items()]
-        centre, root, whitener = map(_expr, self.inputs[1:])
+        centre, root, whitener = map(wrap, self.inputs[1:])
         times, scores = operator.matmul if dense else operator.mul, StudentT(_FREEDOM)
         draw = Conditional(tuple(self.adrift), "prior")
-        value = centre + times(root, _expr(drawn(draw, scores, x)))
+        value = centre + times(root, wrap(drawn(draw, scores, x)))
         draw.values.update({name: value[layout.part(name)].reshape(layout.shapes[name]).node for name in self.adrift})
         self.draws.insert(0, draw)
         diagonal = root[np.diag_indices(x.size)] if dense else root
         self.free.append((scores.formula(times(whitener, x - centre)) - log(diagonal)).node)
-
-
-def _expr(node: Node) -> Expr:
-    return Expr("noise", node, (PLAIN,) * len(node.shape))
 
 
 def mixed(first: Sequence[Node], last: Sequence[Node]) -> list[Node]:

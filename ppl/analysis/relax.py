@@ -106,7 +106,8 @@ def _centred(statements: Mapping[str, Statement], x: Expr, dist: Normal) -> _Cha
             if not _chance_of_minute(scale.node, statements) < _UNLIKELY:
                 break
             done = {key: scores for key, (_, _, scores) in uses.items()}
-            return Normal(shift + scale * mean, scale * sd), done | {id(x): (x - shift) / scale}, shift + scale * x
+            location = shift + scale * mean if evaluate(mean.node).any() else shift
+            return Normal(location, scale * sd), done | {id(x): (x - shift) / scale}, shift + scale * x
     return None
 
 

@@ -92,6 +92,7 @@ def test_a_scale_that_may_be_minute_keeps_its_posterior(centre):
         (ppl.Gamma(1e-3, rate=1e-3), -0.5, True),
         (ppl.Gamma(1e-3, rate=1e-3), 0.5, False),
         (ppl.LogNormal(0, 10), 1, False),
+        (ppl.Normal(1, 0.2), 1, False),
     ],
 )
 def test_the_prior_of_the_scale_decides(prior, power, is_centred):

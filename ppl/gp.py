@@ -1,8 +1,8 @@
 """Covariance functions of Gaussian processes, and their predictions.
 
-Each takes `x`, of shape (n,) or (n, d), and gives the (n, n) covariance; with `other`, of shape (m,) or (m, d), it
-gives the (n, m) one. `amplitude` is a standard deviation. `length` is a number, or one for each of the d dimensions.
-Sums and products of covariances are covariances.
+A covariance function takes `x`, of shape (n,) or (n, d), and gives the (n, n) covariance; with `other`, of shape (m,)
+or (m, d), it gives the (n, m) one. `amplitude` is a standard deviation. `length` is a number, or one for each of the d
+dimensions. Sums and products of covariances are covariances.
 """
 
 import math

@@ -2,8 +2,9 @@
 
 import datetime
 import decimal
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -44,6 +45,17 @@ class Labelled(Protocol):
 def check_size(shape: Shape) -> None:
     if math.prod(filter(None, shape)) > MAX_ELEMENTS or len(shape) > MAX_RANK:
         raise ModelError(f"shape {shape} is past the limits of {MAX_ELEMENTS:,} elements and {MAX_RANK} axes")
+
+
+def fits(inner: Shape, outer: Shape) -> bool:
+    """Whether `inner` broadcasts up to `outer`."""
+    return len(inner) <= len(outer) and all(a in (1, b) for a, b in zip(inner[::-1], outer[::-1], strict=False))
+
+
+def first_few(items: Iterable[Any]) -> str:
+    """For a message."""
+    shown = list(map(repr, itertools.islice(items, 7)))
+    return ", ".join(shown[:6] + ["..."] * (len(shown) > 6))
 
 
 def as_label(item: Any) -> Any:
@@ -128,6 +140,7 @@ def positions_of(labels: Array, among: Array, what: str) -> Array:
     places = {label: k for k, label in enumerate(among.tolist())}
     for label in labels.tolist():
         if label not in places:
-            some = ", ".join([*map(repr, list(places)[:6]), *["..."] * (len(places) > 6)])
-            raise ModelError(f"{what} has no label {label!r}, only {some}. Give every label to group(levels=...)")
+            raise ModelError(
+                f"{what} has no label {label!r}, only {first_few(places)}. Give every label to group(levels=...)"
+            )
     return np.array([places[label] for label in labels.tolist()], dtype=np.intp)

@@ -12,7 +12,7 @@ from ppl.errors import ModelError
 from ppl.ir.graph import Array
 from ppl.ir.interpret import evaluate
 
-_ARITHMETIC = frozenset({"add", "subtract", "multiply", "negative", "sum", "mean"})
+_ARITHMETIC = frozenset({"add", "subtract", "multiply", "negative"})
 
 
 def locate(position: tuple[int, ...], axes: Axes) -> str:

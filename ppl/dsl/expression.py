@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.dsl.arrays import pandas_index, to_numbers
-from ppl.dsl.axes import PLAIN, Axes, Axis
+from ppl.dsl.axes import PLAIN, Axes, Axis, first_few
 from ppl.dsl.indexing import ARRAY
 from ppl.dsl.operations import OPERATIONS
 from ppl.errors import ModelError
@@ -279,8 +279,7 @@ def call(function: str, *args: Any) -> Expr:
 def mention(*exprs: Expr) -> str:
     """The nearest variables that `exprs` are built from, for a message."""
     named = [e.detail["name"] for e in graph.walk(exprs, lambda e: "name" in e.detail) if "name" in e.detail]
-    names = list(dict.fromkeys(map(repr, named)))
-    return ", ".join(names[:6] + ["..."] * (len(names) > 6)) or "constants"
+    return first_few(dict.fromkeys(named)) or "constants"
 
 
 def replay(expr: Expr, leaf: Callable[[Expr], Expr], done: dict[int, Expr]) -> Expr:

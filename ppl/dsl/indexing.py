@@ -100,13 +100,16 @@ def _place_of(label: str, axis: Axis) -> int:
     return int(labelled.positions_of(np.array([label], object), axis.labels, f"the dimension {axis.name!r}")[0])
 
 
+def _matches(part: Labelled, axis: Axis) -> Array | None:
+    """Where each level of a group stands along `axis`, if that has labels of its own."""
+    if not part.levels or part.levels.labels is None or axis.labels is None or axis.labels is part.levels.labels:
+        return None
+    return labelled.positions_of(part.levels.labels, axis.labels, f"the dimension {axis.name!r}")
+
+
 def _matched(part: Labelled, axis: Axis) -> Node:
     """An item of a group, in `ppl.scan`, is matched by label as the whole group would be."""
-    if not part.levels or part.levels.labels is None or axis.labels is None or axis.labels is part.levels.labels:
-        return part.node
-    return gather(
-        constant(labelled.positions_of(part.levels.labels, axis.labels, f"the dimension {axis.name!r}")), part.node
-    )
+    return part.node if (matches := _matches(part, axis)) is None else gather(constant(matches), part.node)
 
 
 def _check_unknown(part: Labelled, length: int) -> None:
@@ -135,13 +138,7 @@ def _mask(part: Labelled, lengths: tuple[int, ...], axes: Axes) -> tuple[Array, 
 
 def _positions(part: Labelled, length: int, axis: Axis) -> Array:
     values = evaluate(part.node)
-    if (
-        part.levels
-        and part.levels.labels is not None
-        and axis.labels is not None
-        and axis.labels is not part.levels.labels
-    ):
-        matches = labelled.positions_of(part.levels.labels, axis.labels, f"the dimension {axis.name!r}")
+    if (matches := _matches(part, axis)) is not None:
         return np.asarray(matches[values.astype(np.intp)])
     if part.levels and part.levels.labels is not None and axis.labels is None:
         if len(part.levels.labels) == length:

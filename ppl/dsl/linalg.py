@@ -133,7 +133,7 @@ def check_positive_definite(x: Labelled, subject: str) -> None:
             f"and {values[*at[:-2], at[-1], at[-2]]:.15g} across the diagonal"
         )
     if (bad := _failures(matrices.cholesky(x.node))).any():
-        at = first_true(bad) if bad.ndim else ()
+        at = first_true(bad)
         least, most = np.linalg.eigvalsh(values[at])[[0, -1]]
         remedy = ". Add a small number to its diagonal" if most > 0 and least > -1e-10 * most else ""
         raise ModelError(
@@ -147,7 +147,7 @@ def _failures(result: Node) -> Array:
 
 def _check_regular(x: Labelled, invert: Callable[[Node], Node]) -> None:
     if x.node.known and (bad := _failures(invert(x.node))).any():
-        raise ModelError(f"the matrix is singular or not finite{locate(first_true(bad) if bad.ndim else (), x.axes)}")
+        raise ModelError(f"the matrix is singular or not finite{locate(first_true(bad), x.axes)}")
 
 
 @operation("cholesky")

@@ -9,6 +9,7 @@ from ppl.dsl import linalg
 from ppl.dsl.axes import Labelled
 from ppl.dsl.expression import Expr, make
 from ppl.dsl.operations import Result, operation
+from ppl.dsl.special import HALF_LOG_TWO_PI
 from ppl.dsl.supports import Mapped, Structured
 from ppl.ir import graph
 from ppl.ir.graph import Array, Node, Shape
@@ -34,7 +35,7 @@ def has_factor(x: Expr) -> Expr:
 
 
 def _with_spare(free: Node, spare: Array, value: Node, log_jacobian: Node, inverse: Node) -> Mapped:
-    normal = apply("subtract", apply("multiply", -0.5, apply("square", free)), 0.5 * math.log(2 * math.pi))
+    normal = apply("subtract", apply("multiply", -0.5, apply("square", free)), HALF_LOG_TWO_PI)
     return Mapped(value, masked(spare, normal, log_jacobian), masked(spare, 0.0, inverse), masked(spare, free))
 
 

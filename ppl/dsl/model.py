@@ -140,28 +140,18 @@ class Declarations:
     def _observe_with_gaps(self, name: str, given: Distribution, value: Expr, axes: Axes, missing: str) -> Expr:
         plan = gaps.Gaps.find(given, value, impute=missing == "impute")
         plan.check(self._checks)
-        result, counted, dist = (
-            value,
-            plan.rows(plan.value),
-            plan.dist.selected(plan.batch, plan.kept) if plan.drops else plan.dist,
-        )
-        if unseen := plan.unknown(f"{name}_missing", axes):
-            if (other := f"{name}_missing") in self._statements:
+        result, counted = value, plan.rows(plan.value)
+        dist = plan.dist.selected(plan.batch, plan.kept) if plan.drops else plan.dist
+        if unseen := plan.unknown(other := f"{name}_missing", axes):
+            if other in self._statements:
                 raise ModelError(f"its missing values need the name {other!r}, which is already used")
             unknown = self._add(Statement("prior", other, self._unknown(other, *unseen), unseen[0], implied=True))
             whole = gaps.merged(plan.value, plan.imputed, unknown)
             result, counted = whole if missing == "impute" else value, plan.rows(whole) if plan.partly else counted
         result = _named(name, result, axes)
         counted = _named(name, counted, counted.axes if plan.drops else axes)
-        self._add(
-            Statement(
-                "observe",
-                name,
-                counted,
-                dist,
-                written=Written(given, value, missing, result, plan.kept if plan.drops else None),
-            )
-        )
+        written = Written(given, value, missing, result, plan.kept if plan.drops else None)
+        self._add(Statement("observe", name, counted, dist, written=written))
         return result
 
     def derive(self, name: str, expr: Any) -> Expr:

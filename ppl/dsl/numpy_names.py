@@ -13,6 +13,7 @@ from ppl.dsl import math as m
 from ppl.dsl.distributions.base import as_shape, fits
 from ppl.dsl.expression import Expr, as_expr, call, mention
 from ppl.dsl.operations import chosen_axes
+from ppl.dsl.special import ceil
 from ppl.errors import ModelError
 
 
@@ -46,7 +47,7 @@ _UFUNCS: dict[str, Callable[..., Expr]] = {
     "remainder": operator.mod,
     "float_power": operator.pow,
     "reciprocal": lambda x: 1 / x,
-    "ceil": lambda x: -call("floor", -x),
+    "ceil": ceil,
     "sign": lambda x: (x > 0) - (x < 0),
     "cbrt": lambda x: m.where(x < 0, -1, 1) * abs(x) ** (1 / 3),
     "hypot": lambda a, b: m.sqrt(a * a + b * b),

@@ -14,7 +14,7 @@ from ppl.dsl.expression import Expr, as_expr, make, mention, replay
 from ppl.dsl.math import where
 from ppl.dsl.model import Declarations, Statement, statements
 from ppl.dsl.operations import chosen_axes, moments
-from ppl.dsl.replace import sorted_data
+from ppl.dsl.replace import named_dims, sorted_data
 from ppl.dsl.table import Columns, Group, as_labels, check_spelling, refuse_new_labels
 from ppl.errors import ModelError
 from ppl.ir.graph import Array, Shape, walk
@@ -49,8 +49,7 @@ class Rebuilt:
             self.new.table(frames.get(dim, table.columns), dim=dim)
         self._extend_groups()
         for name, value in inputs.items():
-            old = model._statements[name]
-            self.new.data(name, value, dims=None if old.dims is None else [axis.name for axis in old.value.axes])
+            self.new.data(name, value, dims=named_dims(model._statements[name]))
         self._done: dict[int, Expr] = {}
         self._observed = {id(s.written.result): s for s in statements(model).values() if s.written}
         self._outcomes: dict[str, Expr] = {}
@@ -81,9 +80,8 @@ class Rebuilt:
             values = evaluate(self.new._statements[name].value.node)
             inputs[name] = np.concatenate([values, *[values[:1]] * extra]) if values.ndim else values
         for dim in frames.keys() - self.model._dimensions.groups.keys():
-            used = [name for _, name in self.model._tables[dim].used if name in frames[dim].names] or frames[dim].names[
-                :1
-            ]
+            names = frames[dim].names
+            used = [name for _, name in self.model._tables[dim].used if name in names] or names[:1]
             frames[dim] = Columns({name: (items := frames[dim].labels(name)) + extra * items[:1] for name in used})
         return Rebuilt(self.model, inputs, frames, self.new_levels, draw)
 
@@ -95,7 +93,7 @@ class Rebuilt:
                 if isinstance(used, Group) and used.detail["name"] in columns.names:
                     name = used.detail["name"]
                     items = columns.labels(name)
-                    if not used.detail.get("exact") and used.levels.name not in self.frames:
+                    if not used.detail["exact"] and used.levels.name not in self.frames:
                         check_spelling(name, items, Axis(index=pandas_index(columns[name])), used.labels)
                     found.setdefault(str(used.levels.name), []).extend(dict.fromkeys(items))
         for name, axis in groups.items():

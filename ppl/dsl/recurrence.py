@@ -72,9 +72,8 @@ def _steps(sequences: Sequence[Expr], length: Any) -> tuple[int, Axis]:
     lengths = [x.shape[0] for x in sequences] + ([] if length is None else [int(length)])
     if len(set(lengths)) != 1:
         raise ModelError(f"the sequences' lengths differ: {lengths}" if lengths else "it needs a sequence, or length=")
-    return lengths[0], labelled.broadcast([((lengths[0],), (PLAIN,)), *((x.shape[:1], x.axes[:1]) for x in sequences)])[
-        1
-    ][0]
+    _, (axis,) = labelled.broadcast([((lengths[0],), (PLAIN,)), *((x.shape[:1], x.axes[:1]) for x in sequences)])
+    return lengths[0], axis
 
 
 @operation("scan")

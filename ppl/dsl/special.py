@@ -37,6 +37,10 @@ def log_gamma(x: Any) -> Expr:
     return call("log_gamma", x)
 
 
+def ceil(x: Expr) -> Expr:
+    return -call("floor", -x)
+
+
 def log_add(a: Any, b: Any) -> Expr:
     return call("logaddexp", a, b)
 

@@ -198,7 +198,7 @@ class Table:
         if leaf.op == "column":
             return self[name]
         if leaf.op == "group":
-            return self.group(name, levels=leaf.detail["levels"], exact=leaf.detail.get("exact", False))
+            return self.group(name, levels=leaf.detail["levels"], exact=leaf.detail["exact"])
         return self.group(leaf.detail["group"]).column(name)
 
     def __repr__(self) -> str:

@@ -215,9 +215,8 @@ def signed_log_determinant(matrix: Node) -> tuple[Node, Node]:
 def gaussian_parts(matrix: Node, vectors: Node) -> tuple[Node, Node]:
     """Each v'A^-1 v, and half of log det A. Their gradient takes one inversion, and not that of a factorisation."""
     target, numbers, starts = _by_matrix(dense.GAUSSIAN, matrix, vectors)
-    return _picked(target, np.asarray(starts + 1 + numbers)), _picked(
-        target, np.unique(starts).reshape(matrix.shape[:-2])
-    )
+    firsts = np.unique(starts).reshape(matrix.shape[:-2])
+    return _picked(target, np.asarray(starts + 1 + numbers)), _picked(target, firsts)
 
 
 def times(matrix: Node, vectors: Node) -> Node:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -89,6 +88,6 @@ def scan(
     node = graph.scan(body, [*firsts, *args[len(states) :], *shared.values()], (length + 1, body.starts[-1]))
     rows = np.arange(1, length + 1)[:, None] * body.starts[-1]
     return [
-        graph.take(node, (rows + start + np.arange(math.prod(state.shape))).reshape(length, *state.shape))
+        graph.take(node, (rows + start + np.arange(state.size)).reshape(length, *state.shape))
         for state, start in zip(states, body.starts, strict=False)
     ]

@@ -70,9 +70,9 @@ class Spread:
         """
         variance, rest = self.separated()
         squares, log = rest._squares(residuals, variance, linear)
-        return squares, apply(
-            "add", log, apply("multiply", 0.5 * self.n, apply("log", variance))
-        ) if rest != self else log
+        if rest != self:
+            log = apply("add", log, apply("multiply", 0.5 * self.n, apply("log", variance)))
+        return squares, log
 
     def _squares(self, residuals: Node, variance: Node, linear: bool) -> tuple[Node, Node]:
         n, count = self.n, self.matrix.size // self.n**2

@@ -22,6 +22,6 @@ def whole_range(root: Node) -> Range | None:
             whole = node.op in _ROUNDING or node.op in _PRESERVING or node.whole_range is not None
         if not whole:
             return None
-    inputs = [node for node in walk([root], lambda node: node.known) if node.whole_range]
-    ranged = {node: variable(node.detail, node.shape, node.whole_range) for node in inputs if node.whole_range}
+    nodes = walk([root], lambda node: node.known)
+    ranged = {node: variable(node.detail, node.shape, node.whole_range) for node in nodes if node.whole_range}
     return value_range(substitute([root], ranged)[0])

@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl.dsl import axes as labelled
 from ppl.dsl.axes import Axes
+from ppl.dsl.axes import fits as fits
 from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.distributions import tails
 from ppl.dsl.distributions.noise import Noise as Noise
@@ -143,22 +144,24 @@ class Distribution:
 
     def selected(self, batch: Shape, rows: Array) -> Self:
         """The distributions at some flat offsets of the array of shape `batch` that it broadcasts to."""
-        twin, index = copy.copy(self), [rows // math.prod(batch[k + 1 :]) % max(n, 1) for k, n in enumerate(batch)]
-        twin.parameters = {}
+        chosen, index = {}, [rows // math.prod(batch[k + 1 :]) % max(n, 1) for k, n in enumerate(batch)]
         for name, p in self.parameters.items():
             leading = p.shape[: max(p.ndim - self.rank(name), 0)]
             key = tuple(i if n > 1 else 0 for i, n in zip(index[len(batch) - len(leading) :], leading, strict=True))
-            twin.parameters[name] = p[key] if key else p
-        return twin
+            chosen[name] = p[key] if key else p
+        return self.with_parameters(chosen)
 
     def keywords(self) -> dict[str, Any]:
         """The arguments that make it again, by name."""
         return dict(self.parameters)
 
-    def replaced(self, replace: Callable[[Expr], Expr]) -> Self:
+    def with_parameters(self, parameters: dict[str, Expr]) -> Self:
         twin = copy.copy(self)
-        twin.parameters = {name: replace(value) for name, value in self.parameters.items()}
+        twin.parameters = parameters
         return twin
+
+    def replaced(self, replace: Callable[[Expr], Expr]) -> Self:
+        return self.with_parameters({name: replace(value) for name, value in self.parameters.items()})
 
     def check(self, data: DataChecks) -> None:
         """Refuse parameters that are missing, impossible or of shapes that disagree."""
@@ -264,8 +267,3 @@ def as_shape(shape: Any) -> Shape:
         raise ModelError(f"a shape is made of whole numbers that are not negative, but this one is {shape!r}")
     labelled.check_size(result := tuple(map(int, lengths)))
     return result
-
-
-def fits(inner: Shape, outer: Shape) -> bool:
-    """Whether `inner` broadcasts up to `outer`."""
-    return len(inner) <= len(outer) and all(a in (1, b) for a, b in zip(inner[::-1], outer[::-1], strict=False))

@@ -7,10 +7,10 @@ import numpy as np
 from ppl.dsl import indexing
 from ppl.dsl.axes import Axes
 from ppl.dsl.distributions.base import Distribution, Noise
-from ppl.dsl.distributions.real import log_gamma
 from ppl.dsl.distributions.vectors import Increasing
 from ppl.dsl.expression import Expr, as_expr, call
 from ppl.dsl.math import concatenate, expm1, log, logit, maximum, minimum, softmax, softplus, stack, where, xlogy
+from ppl.dsl.special import log_gamma
 from ppl.dsl.supports import BOUND, COUNT, NON_NEGATIVE, POSITIVE, SIMPLEX, Support
 from ppl.errors import ModelError
 from ppl.ir.graph import Node, Shape, walk

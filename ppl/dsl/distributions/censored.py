@@ -8,8 +8,9 @@ from ppl.dsl.checks import DataChecks, check_support
 from ppl.dsl.distributions import tails
 from ppl.dsl.distributions.base import Distribution, Indirect, Noise
 from ppl.dsl.distributions.compound import Compound
-from ppl.dsl.expression import Expr, as_expr, call, mention
+from ppl.dsl.expression import Expr, as_expr, mention
 from ppl.dsl.math import maximum, minimum, where
+from ppl.dsl.special import ceil
 from ppl.dsl.supports import BOUND, Support
 from ppl.errors import ModelError
 from ppl.ir.interpret import evaluate
@@ -63,7 +64,7 @@ class Censored(Compound):
         lower, upper = self["lower"], self["upper"]
         check_support(upper, Support(lower, infinite=True), "the upper bound of ppl.between")
         if self.support.whole:
-            least = where(lower == upper, lower, -call("floor", -lower))
+            least = where(lower == upper, lower, ceil(lower))
             check_support(
                 upper, Support(least, infinite=True), "to hold a whole number, the upper bound of ppl.between"
             )

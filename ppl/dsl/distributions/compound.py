@@ -1,6 +1,5 @@
 """The base of families that are built from others."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,10 +32,10 @@ class Compound(Distribution):
 
     @property
     def parts(self) -> list[Distribution]:
-        twins = list(map(copy.copy, self._parts))
-        for k, twin in enumerate(twins):
-            twin.parameters = {name: self[f"{k}.{name}"] for name in twin.parameters}
-        return twins
+        return [
+            part.with_parameters({name: self[f"{k}.{name}"] for name in part.parameters})
+            for k, part in enumerate(self._parts)
+        ]
 
     @property
     def own(self) -> dict[str, Expr]:

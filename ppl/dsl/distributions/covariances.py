@@ -9,11 +9,11 @@ from ppl.dsl import linalg
 from ppl.dsl.axes import PLAIN, Axes, Labelled
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.multivariate import WithMatrix
-from ppl.dsl.distributions.real import log_gamma
 from ppl.dsl.expression import Expr, as_expr, make
 from ppl.dsl.math import exp, log, where
 from ppl.dsl.matrix_supports import CorrelationFactor, PositiveDefinite, correlation_factor
 from ppl.dsl.operations import Result, operation
+from ppl.dsl.special import log_gamma
 from ppl.dsl.supports import POSITIVE, Support
 from ppl.errors import ModelError
 from ppl.ir import matrices

@@ -1,6 +1,5 @@
 """Hidden Markov models, by the forward algorithm."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -71,9 +70,7 @@ class HiddenMarkov(Hidden):
         unseen = absent.reshape(*self.label_shape(absent.shape), -1)
         if (unseen.any(axis=-1) != unseen.all(axis=-1)).any():
             return None
-        twin = copy.copy(self)
-        twin.parameters = self.parameters | {"seen": as_expr(~unseen[..., 0])}
-        return twin
+        return self.with_parameters(self.parameters | {"seen": as_expr(~unseen[..., 0])})
 
     def _forward(self, x: Expr) -> tuple[Expr, Expr]:
         """The states' log odds given the values so far, with time first; and the log density."""

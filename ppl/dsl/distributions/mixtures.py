@@ -1,6 +1,5 @@
 """Families in which a hidden label chooses among components. The label is summed out, and can be recovered."""
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -106,12 +105,11 @@ def hull(supports: Sequence[Support]) -> Support:
 
 
 def _component(dist: Distribution, k: int) -> Distribution:
-    twin = copy.copy(dist)
-    twin.parameters = {
+    own = {
         name: p[..., min(k, p.shape[-1 - rank] - 1), *[slice(None)] * rank] if p.ndim > (rank := dist.rank(name)) else p
         for name, p in dist.parameters.items()
     }
-    return twin
+    return dist.with_parameters(own)
 
 
 def _within(dist: Distribution, x: Expr) -> Expr:

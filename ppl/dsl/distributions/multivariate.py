@@ -11,11 +11,11 @@ from ppl.dsl.arrays import first_true
 from ppl.dsl.axes import Axes, Labelled
 from ppl.dsl.checks import DataChecks, locate
 from ppl.dsl.distributions.base import Distribution, Noise
-from ppl.dsl.distributions.real import HALF_LOG_TWO_PI, log_gamma
 from ppl.dsl.expression import Expr, make
 from ppl.dsl.math import exp, log, log1p, where
 from ppl.dsl.matrix_supports import has_factor
 from ppl.dsl.operations import Result, operation
+from ppl.dsl.special import HALF_LOG_TWO_PI, log_gamma
 from ppl.dsl.supports import POSITIVE
 from ppl.errors import ModelError
 from ppl.ir import matrices

@@ -9,9 +9,15 @@ from ppl.dsl.distributions import tails
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.expression import Expr
 from ppl.dsl.math import arctan2, exp, log, log1p, logit, logsumexp, minimum, normal_cdf, softplus, sqrt, tan, where
-from ppl.dsl.special import HALF_LOG_TWO_PI as HALF_LOG_TWO_PI
-from ppl.dsl.special import LOG_HALF, log_complement, log_hazard_cdf, log_upper_beta, normal_quantile
-from ppl.dsl.special import log_gamma as log_gamma
+from ppl.dsl.special import (
+    HALF_LOG_TWO_PI,
+    LOG_HALF,
+    log_complement,
+    log_gamma,
+    log_hazard_cdf,
+    log_upper_beta,
+    normal_quantile,
+)
 from ppl.dsl.supports import POSITIVE
 
 

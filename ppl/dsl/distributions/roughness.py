@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ppl.dsl.axes import PLAIN
+from ppl.dsl.axes import PLAIN, fits
 from ppl.dsl.expression import Expr
 from ppl.ir import graph
 from ppl.ir.graph import Node, Shape
@@ -29,17 +29,11 @@ def corners(density: Callable[[Expr], Expr], shape: Shape) -> list[Expr] | None:
         if function == "abs" or function in _TWO_SIDED
     ]
     gaps = list(dict.fromkeys(gaps))
-    if len(gaps) > _MOST_CORNERS or not all(_is_linear(gap, probe.node) and _fits(gap, shape) for gap in gaps):
+    if len(gaps) > _MOST_CORNERS or not all(_is_linear(gap, probe.node) and fits(gap.shape, shape) for gap in gaps):
         return None
     at_zero, at_one = (substitute(gaps, {probe.node: x}) for x in (ZERO, ONE))
     roots = [apply("divide", a, apply("subtract", a, b)) for a, b in zip(at_zero, at_one, strict=True)]
     return [Expr("corner", root, (PLAIN,) * len(root.shape)) for root in roots]
-
-
-def _fits(node: Node, shape: Shape) -> bool:
-    return len(node.shape) <= len(shape) and all(
-        a in (1, b) for a, b in zip(node.shape[::-1], shape[::-1], strict=False)
-    )
 
 
 def _is_linear(root: Node, x: Node) -> bool:

@@ -17,9 +17,9 @@ from ppl.dsl.expression import Expr, as_expr, call, make
 from ppl.dsl.math import concatenate, exp, log, maximum, minimum, sqrt, where
 from ppl.dsl.operations import Result, operation
 from ppl.dsl.recurrence import scan
-from ppl.dsl.special import LOG_HALF, log_complement, shown_as
+from ppl.dsl.special import LOG_HALF, ceil, log_complement, shown_as
 from ppl.errors import ModelError
-from ppl.ir.graph import Array, Shape
+from ppl.ir.graph import Array, Shape, positions
 from ppl.ir.interpret import evaluate
 from ppl.ir.ranges import value_range
 from ppl.ir.rewrite import broadcast, move
@@ -41,16 +41,14 @@ def log_mass(dist: Distribution, lower: Any, upper: Any) -> Expr:
 
 
 def _with(family: Distribution, parameters: tuple[Expr, ...]) -> Distribution:
-    dist = copy.copy(family)
-    dist.parameters = dict(zip(family.parameters, parameters, strict=True))
-    return dist
+    return family.with_parameters(dict(zip(family.parameters, parameters, strict=True)))
 
 
 def written_out(lower: Expr, upper: Expr, *parameters: Expr, family: Distribution) -> Expr:
     """What the operation "log_mass" stands for."""
     dist = _with(family, parameters)
     if dist.support.whole:
-        lower, upper = -call("floor", -lower), call("floor", upper)
+        lower, upper = ceil(lower), call("floor", upper)
     return dist.mass_formula(lower, upper)
 
 
@@ -87,12 +85,11 @@ def by_kind(dist: Distribution, kinds: Array, term: Callable[..., Expr], *arrays
 def _rows(x: Expr, shape: Shape, rows: Array) -> Expr:
     if not x.shape:
         return x
-    node = move(x.node, lambda a: np.broadcast_to(a, shape).ravel()[rows])
-    return Expr("constant", node, (PLAIN,)) if node.known else x.ravel()[_offsets(x.shape, shape)[rows]]
 
+    def picked(values: Array) -> Array:
+        return np.broadcast_to(values, shape).ravel()[rows]
 
-def _offsets(own: Shape, shape: Shape) -> Array:
-    return np.broadcast_to(np.arange(math.prod(own)).reshape(own), shape).ravel()
+    return Expr("constant", move(x.node, picked), (PLAIN,)) if x.node.known else x.ravel()[picked(positions(x.shape))]
 
 
 def _extremes(x: Expr) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.compound import Compound
 from ppl.dsl.expression import Expr, as_expr, call
 from ppl.dsl.math import log, log1p, maximum, minimum, where
-from ppl.dsl.special import LOG_HALF, log_add
+from ppl.dsl.special import LOG_HALF, ceil, log_add
 from ppl.dsl.supports import Support
 from ppl.errors import ModelError
 
@@ -49,7 +49,7 @@ class Truncated(Compound):
     def support(self) -> Support:
         inner, (lower, upper) = self.uncut.support, self.bounds
         if inner.whole:
-            lower = None if lower is None else -call("floor", -lower)
+            lower = None if lower is None else ceil(lower)
             upper = None if upper is None else call("floor", upper)
         ends = _tighter(maximum, inner.lower, lower), _tighter(minimum, inner.upper, upper)
         if inner.open or isinstance(inner, _Cut):

@@ -8,9 +8,9 @@ import numpy as np
 from ppl.dsl.axes import PLAIN, Axes
 from ppl.dsl.distributions.base import Distribution, Noise
 from ppl.dsl.distributions.compound import Compound
-from ppl.dsl.distributions.real import HALF_LOG_TWO_PI
 from ppl.dsl.expression import Expr, as_expr
 from ppl.dsl.math import concatenate, exp, log, logsumexp, where
+from ppl.dsl.special import HALF_LOG_TWO_PI
 from ppl.dsl.supports import POSITIVE, Mapped, Structured, Support
 from ppl.errors import ModelError
 from ppl.ir.graph import Node, Shape

@@ -46,7 +46,7 @@ def is_missing(item: Any) -> bool:
 
 
 def to_numbers(value: Any, what: str, *, header: Any = None) -> tuple[Array, bool]:
-    """A private copy with NaN for whatever is missing, and whether the values were booleans.
+    """A private copy with NaN for whatever is missing, and whether the values were all booleans.
 
     `header` is the name of the column that they are, if any.
     """
@@ -76,6 +76,7 @@ def to_numbers(value: Any, what: str, *, header: Any = None) -> tuple[Array, boo
         result = np.array(read, np.float64).reshape(array.shape)
     if isinstance(value, np.ma.MaskedArray):
         result[np.ma.getmaskarray(value)] = np.nan
+        boolean = boolean and not np.ma.is_masked(value)  # as a boolean, NaN would pass for True
     return result, boolean
 
 

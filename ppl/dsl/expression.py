@@ -19,6 +19,7 @@ from ppl.ir.graph import Array, Node, Shape
 from ppl.ir.interpret import evaluate
 
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
+_KEEP_BOOLEANS = frozenset({"join", "where", "multiply", "minimum", "maximum", "tril", "diagonal", "diagonal_matrix"})
 
 # The owner of a stand-in for a function's argument, and of what is built from nothing else of a model.
 TRACED = "traced"
@@ -265,10 +266,17 @@ def make(op: str, *args: Expr, **detail: Any) -> Expr:
     except ModelError as error:
         raise ModelError(f"In an expression of {mention(*args)}: {error}.") from None
     moved = op in ("index", "transpose", "reshape", "named")
-    boolean = detail.get("function") in COMPARISONS or (moved and args[0].boolean)
+    boolean = args[0].boolean if moved else _is_boolean(detail.get("function", op), args, node)
     result = Expr(op, node, axes, args=args, detail=detail, owner=next(iter(owners.values()), None), boolean=boolean)
     result.levels = args[0].levels if moved else None
     return result
+
+
+def _is_boolean(function: str, args: Sequence[Expr], node: Node) -> bool:
+    """As in NumPy, what is made of masks is a mask, and not the indices 0 and 1. No mask depends on an unknown."""
+    if node.known and function in _KEEP_BOOLEANS:
+        return all(arg.boolean for arg in args[function == "where" :])
+    return function in COMPARISONS
 
 
 def call(function: str, *args: Any) -> Expr:

@@ -147,7 +147,8 @@ def _hstack(parts: Any) -> Expr:
 def _broadcast_to(x: Expr, shape: Any) -> Expr:
     if not fits(x.shape, shape := as_shape(shape)):
         raise ModelError(f"{mention(x)} has shape {x.shape}, which does not broadcast to {shape}.")
-    return x + np.broadcast_to(0.0, shape)
+    whole = x + np.broadcast_to(0.0, shape)
+    return whole != 0 if x.boolean and x.node.known else whole
 
 
 def _full_like(x: Expr, fill_value: Any) -> Expr:
@@ -176,7 +177,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: operator.attrgetter(name) for name in ("shape", "ndim", "size")},
     "ravel": Expr.ravel,
     "reshape": lambda x, shape: x.reshape(shape),
-    "transpose": lambda x, axes=(): x.transpose(axes or ()),
+    "transpose": lambda x, axes=None: x.T if axes is None else x.transpose(axes),
     "swapaxes": _swapaxes,
     "squeeze": _squeeze,
     "expand_dims": lambda x, axis: _along(x, axis, None, np.size(axis)),

@@ -101,6 +101,7 @@ REFUSED = {
     "v[[0, 0.5]]": "'v'.*row 1.*whole",
     "v[[0, 1e30]]": "'v'.*row 1.*out of range",
     "v[[True, False]]": "'v'.*mask",
+    "v[np.ma.array([True, False, False], mask=[0, 0, 1])]": "'v'.*row 2.*missing",
     "v[::0]": "'v'.*slice",
     "v[pd.Series(['a', 'b'])]": "'v'.*group",
     "v.sum(1)": "'v'.*axis",

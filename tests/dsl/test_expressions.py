@@ -48,7 +48,7 @@ CASES = [
     np.flip(M); np.swapaxes(T, 0, 1); np.take(M, i, axis=1); np.take(M, i); np.zeros_like(M); np.ones_like(v)
     np.broadcast_to(v, (2, 3)); np.linalg.norm(v); np.linalg.norm(M, axis=1); np.add.reduce(M); np.add.accumulate(v)
     np.logaddexp.reduce(M, axis=1); sp.xlogy(c, v); np.isfinite(v); np.isnan(v); np.arcsinh(1e200 * v)
-    np.append(M, M, 0)
+    np.append(M, M, 0); np.transpose(T, np.array([1, 0, 2])); np.transpose(M, None)
     """.replace("\n", ";").split(";"),
 ]
 OWN = {
@@ -87,6 +87,32 @@ def test_value_and_gradient(text):
     ahead, behind = (oracle({name: x + h * way[name] for name, x in POINT.items()}) for h in (1e-6, -1e-6))
     slope = sum((x * way[name]).sum() for name, x in m.gradient(POINT).items())
     assert slope == pytest.approx((weights * (ahead - behind)).sum() / 2e-6, rel=1e-6, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        "(x > 0) * (x < 3)",
+        "np.maximum(x < 0, x > 3)",
+        "np.minimum(x > 0, x < 3)",
+        "np.where(x, x > 3, x < 1)",
+        "np.vstack([x[0] > 0, x[1] > 3])",
+        "np.stack([x[0] > 0, x[1] > 3])",
+        "np.roll(x > 0, 1)",
+        "np.broadcast_to(x[0] > 0, (2, 3))",
+        "np.triu(x > 0)",
+        "np.diag(x > 3)",
+        "(x > 0) * 1",
+        "np.where(x > 0, x > 3, 0)",
+    ],
+)
+def test_a_mask_made_of_masks_selects_as_in_numpy(mask):
+    m, x = ppl.Model(), np.array([[-1.0, 0.0, 2.0], [1.0, 4.0, -2.0]])
+    chosen = unknowns(m)["M"][eval(mask, {"np": np, "x": m.data("x", x)})]
+    expected = POINT["M"][eval(mask, {"np": np, "x": x})]
+    assert chosen.shape == expected.shape
+    m.potential("p", chosen)
+    assert m.log_density(POINT) == pytest.approx(expected.sum())
 
 
 @pytest.mark.parametrize("name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "ge", "eq"])

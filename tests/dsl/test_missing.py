@@ -167,3 +167,11 @@ def test_the_name_of_the_imputed_values_must_be_free():
     with pytest.raises(ppl.ModelError, match="'y_missing', which is already used"):
         m.observe("y", ppl.Normal(0, 1), [NAN, 1], missing="impute")
     m.observe("y", ppl.Normal(0, 1), [NAN, 1], missing="skip")
+
+
+def test_a_masked_boolean_is_still_missing_in_a_saved_model(tmp_path):
+    m = ppl.Model()
+    p = m.prior("p", ppl.Beta(1, 1))
+    m.observe("y", ppl.Bernoulli(p=p), np.ma.array([True, False, False], mask=[0, 0, 1]), missing="skip")
+    m.fit(seed=1).save(tmp_path / "fit")
+    assert ppl.load(tmp_path / "fit").model.log_density({"p": 0.2}) == pytest.approx(np.log(0.2 * 0.8))

@@ -39,6 +39,7 @@ def kfold(fit: "Fit", folds: Any, by: Any, name: str | None, seed: Any, options:
         raise ModelError(f"kfold takes {', '.join(_OPTIONS)} for its refits, but not {unknown[0]!r}.")
     if not s.value.node.known:
         raise ModelError(f"kfold cannot leave out rows of {s.name!r}, since some of them are only partly seen.")
+    fit._recorded.require(fit._compiler.priors)
     given = asdict(fit._settings) | dict(options)
     requests = read_method(given.pop("method"), fit._compiler.priors) if "method" in given else fit._requests
     init = given.pop("init", None)

@@ -130,7 +130,7 @@ def _comparison(metric: Metric, scores: Scores) -> str:
     rows = list(scores.values())
     columns = {"Posterior": [_label(name) for name in scores]}
     for tool in rows[0]:
-        columns[tool.name] = [number(metric.of(row[tool])) or row[tool].status for row in rows]
+        columns[tool.name] = [number(metric.of(row[tool])) or row[tool].status.removeprefix("ok") for row in rows]
         if tool is PPL_AUTO:
             for title, figure in metric.ppl_only:
                 columns[title] = [number(figure(row[tool])) for row in rows]

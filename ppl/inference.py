@@ -5,11 +5,14 @@ The backend is imported on first use, since Numba, SymPy and xarray together tak
 
 from __future__ import annotations
 
+import gc
 import math
 import os
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,6 +84,7 @@ class Model(Declarations):
             store: A directory that receives the draws as they come. The same call goes on from what is there.
         """
         began = time.perf_counter()
+        _import_quickly("ppl.results.fitting")
         from ppl.backend.job import Settings
         from ppl.results.fitting import Options, sampled
 
@@ -96,6 +100,7 @@ class Model(Declarations):
         requests = read_method(method, compiler.priors)
         plan, run = sampled(model, compiler, requests, settings, Options(init, until_ess, keep, executor, path))
         # After the kernels, so that pandas can reuse the memory that compiling them leaves free.
+        _import_quickly("ppl.results.fit")
         from ppl.results.fit import Fit
 
         fit, made = Fit(snapshot(model), compiler, requests, plan, settings, run), time.perf_counter()
@@ -246,6 +251,20 @@ def compare(fits: Mapping[Any, Any], name: str | None = None) -> Any:
     from ppl.results import comparison
 
     return comparison.compare(fits, name)
+
+
+def _import_quickly(name: str) -> None:
+    """The cycle collector would search the libraries again and again as they load, for a tenth of a short script."""
+    if name in sys.modules or not gc.isenabled() or gc.get_freeze_count():
+        return
+    gc.disable()
+    try:
+        import_module(name)
+        # This moves everything to the oldest generation, unsearched.
+        gc.freeze()
+        gc.unfreeze()
+    finally:
+        gc.enable()
 
 
 def _complain(fit: Fit) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -41,7 +42,8 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     """Fit a Student-t to `window`, and propose from it."""
     if block.size > LARGEST_INDEPENDENT:
         return False
-    earlier, kind, target = list(block.metrics), block.kind, block.records["target_accept"][0]
+    earlier = [replace(own, scale=scale.copy()) for own, scale in zip(block.metrics, block.scales, strict=True)]
+    kind, target = block.kind, block.records["target_accept"][0]
     frequencies = block.records["frequency"].copy()
     x, g = (a.reshape(-1, block.size) for a in (window.positions, window.gradients))
     if not block.spec.smooth:
@@ -60,7 +62,8 @@ def try_independence(block: Blocks, window: Window, trial: Trial) -> bool:
     proposed = statistics["tree_depth"] == 0
     rates = (statistics["acceptance_rate"] * proposed).sum(axis=1) / proposed.sum(axis=1)
     # In more dimensions, the same rate hides rarer and stickier regions that the proposal misses.
-    needed = min(0.55 + 0.02 * block.size, 0.83)
+    # So it does among group effects, whose funnels are never quite straightened.
+    needed = min(0.55 + 0.02 * block.size + 0.12 * bool(block.code.effects), 0.83)
     if rates.mean() > needed and rates.min() > needed - 0.15:
         block.records["repeats"] = 1 + (rates.mean() < 0.8) + (rates.mean() < 0.65)
         if rates.mean() > 0.8 and excess < 1.5:

@@ -83,11 +83,12 @@ class WarmUp:
             if stage == 2 and early and all(map(_is_easy, early)):
                 self.extend(-draws)
                 continue
-            while self._rising(early := self._window(draws, depth)) and self._more(draws, within=_LONGEST // 2):
-                pass
-            # A posterior that is plainly Gaussian needs few draws to fit a proposal to.
-            ready = stage == 3 or (len(early) == 1 and selection.is_gaussian(early[0]))
-            if ready and len(early) == 1 and self._propose_independently(early):
+            early = self._observe(draws, depth)
+            # A posterior that is plainly Gaussian needs few draws to fit a proposal to, and no metric before that.
+            is_done = stage < 3 and self._is_gaussian(early) and self._propose_independently(early)
+            while not is_done and self._rising(self._fit_metrics(early)) and self._more(draws, within=_LONGEST // 2):
+                early = self._observe(draws, depth)
+            if is_done or (stage == 3 and len(early) == 1 and self._propose_independently(early)):
                 self.extend(-sum(later for later, _ in _WINDOWS[stage:]) - _SETTLING)
                 return
         # Without gradients, a covariance needs several draws for each value.
@@ -181,13 +182,20 @@ class WarmUp:
             check_gradients(self.chains)
         return [tuner.restandardize(w) for tuner, w in zip(self.tuners, windows, strict=True)] if draws else windows
 
+    def _is_gaussian(self, windows: list[Window]) -> bool:
+        return len(windows) == 1 and selection.is_gaussian(windows[0]) and not self._rising(windows)
+
     def _window(self, draws: int, depth: int) -> list[Window]:
-        windows = self._advance(TUNE, draws, depth)
-        for k, tuner in enumerate(self.tuners):
-            if depth < DEEPEST_TREE:
-                windows[k] = tuner.restandardize(windows[k])
-            windows[k] = tuner.rebend(windows[k])
-            tuner.fit_metric(windows[k])
+        return self._fit_metrics(self._observe(draws, depth))
+
+    def _observe(self, draws: int, depth: int) -> list[Window]:
+        """Some draws, in the coordinates that they show to be best."""
+        pairs = zip(self.tuners, self._advance(TUNE, draws, depth), strict=True)
+        return [tuner.rebend(tuner.restandardize(w) if depth < DEEPEST_TREE else w) for tuner, w in pairs]
+
+    def _fit_metrics(self, windows: list[Window]) -> list[Window]:
+        for tuner, window in zip(self.tuners, windows, strict=True):
+            tuner.fit_metric(window)
         return windows
 
     def _use_own_kernels(self) -> None:

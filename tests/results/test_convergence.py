@@ -61,7 +61,7 @@ def wells(m):
 @pytest.mark.parametrize(
     ("declare", "options", "sentence"),
     [
-        (funnel, {}, "diverged.* x is low"),
+        (funnel, {"draws": 5000}, "diverged.* x is low"),
         (funnel, {"method": ppl.NUTS(max_depth=1)}, "tree depth of 1"),
         (wells, {"init": [{"x": -50}, {"x": 50}] * 2}, r"R-hat.* x .*modes"),
         (lambda m: m.prior("x", ppl.Flat()), {}, "x run off towards infinity"),

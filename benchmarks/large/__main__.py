@@ -48,10 +48,10 @@ def sizes() -> str:
 def field() -> str:
     pin_to_one_core()
     rows = []
-    for method, chains in (("nuts", 1), ("hmc", 1), ("nuts", 4)):
-        (compiling, own, peak), (peer, _) = measure("stored_field", method, chains), measure(method, library="numpyro")
-        rows.append([f"{method.upper()}, {chains}", *map(number, (compiling, peak, own, peer)), f"{own / peer:.2f}x"])
-    columns = ["Sampler, chains", "Compiling (s)", "Peak memory (MB)", "Gradients/s", "NumPyro's", "Ratio"]
+    for method in ("nuts", "hmc"):
+        (compiling, own, peak), (peer, _) = measure("stored_field", method), measure(method, library="numpyro")
+        rows.append([method.upper(), *map(number, (compiling, peak, own, peer)), f"{own / peer:.2f}x"])
+    columns = ["Sampler", "Compiling (s)", "Peak memory (MB)", "Gradients/s", "NumPyro's", "Ratio"]
     return table("The field of 1,000,000 parameters, on one core", columns, rows)
 
 

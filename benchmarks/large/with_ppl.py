@@ -51,13 +51,13 @@ def _rate(fit: Any) -> float:
     return float(fit.to_datatree().sample_stats["n_steps"].sum()) / fit.timings["sampling"]
 
 
-def stored_field(method: str, chains: str) -> list[float]:
+def stored_field(method: str) -> list[float]:
     """Seconds of declaring and compiling, gradients per second, and peak memory."""
     with tempfile.TemporaryDirectory() as folder:
         field(30).fit(4, warmup=4, store=f"{folder}/small", check=False)
         began, model = perf_counter(), field()
         declaring = perf_counter() - began
-        fit = model.fit(DRAWS, chains=int(chains), warmup=WARMUP, method=method, seed=1, store=f"{folder}/large")
+        fit = model.fit(DRAWS, chains=1, warmup=WARMUP, method=method, seed=1, store=f"{folder}/large")
         peak = peak_megabytes()
         return [declaring + fit.timings["compile"], _rate(fit), peak]
 
